@@ -1,0 +1,168 @@
+"""A model joined to a table: each history's log-likelihood, and its derivatives, over all tiles."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from dpsjax.engine import kernels
+from dpsjax.engine.graph import reachable_graph
+from dpsjax.engine.model import Model
+from dpsjax.engine.precision import checked_tables, in_float64
+from dpsjax.engine.primitives import primitives_of
+from dpsjax.engine.runner import compiled, on_cpu, spread, workers
+from dpsjax.engine.sample import Sample
+from dpsjax.engine.tiles import ACCELERATOR_SIZES, CPU_SIZES, cut_into_tiles
+from evaluation.errors import InputError, suggestion
+
+ByHistory = Float[np.ndarray, " history"]
+Scores = Float[np.ndarray, "history direction"]
+Directions = Float[np.ndarray, "direction parameter"]
+
+
+class Likelihood:
+    """Parameters, weights and tables are all arguments of the compiled code."""
+
+    @in_float64
+    def __init__(self, model: Model, sample: Sample) -> None:
+        self.model, self.sample = model, sample
+        primitives = primitives_of(model)
+        self.graph = reachable_graph(model, primitives, sample)
+        sizes = CPU_SIZES if on_cpu() else ACCELERATOR_SIZES
+        self.tiling = cut_into_tiles(sample, self.graph, model.types.count, sizes)
+        self.program = kernels.Program(primitives, self.graph.edges)
+        self._tiles = jax.device_put([self.tiling.tile(n) for n in range(self.tiling.count)])
+        self.tables = jax.device_put(checked_tables(model.tables))
+        self._has_gradient_code = False
+
+    @in_float64
+    def with_tables(self, tables: Mapping[str, Any]) -> "Likelihood":
+        """The same people under other tables, with nothing compiled again."""
+        new = checked_tables(tables)
+        for name, table in new.items():
+            if name not in self.tables:
+                hint = suggestion(name, self.tables)
+                raise InputError(f"The model has no table '{name}'. {hint}")
+            if table.shape != (shape := self.tables[name].shape):
+                raise InputError(f"Table '{name}' has the shape {table.shape}; it needs {shape}.")
+        changed = copy.copy(self)
+        changed.tables = {**self.tables, **jax.device_put(new)}
+        return changed
+
+    @in_float64
+    def choosing(self, choice: int) -> "Likelihood":
+        """As if everyone made this choice, so that the likelihoods are its probabilities."""
+        choices = jax.device_put(np.full_like(self.tiling.tiles.choice[0], choice))
+        changed = copy.copy(self)
+        changed._tiles = [tile._replace(choice=choices) for tile in self._tiles]
+        return changed
+
+    @in_float64
+    def place(self, weights: ByHistory) -> list[Array]:
+        """Weights as the kernels take them."""
+        return jax.device_put(list(self.tiling.scatter(weights)))
+
+    def run(
+        self,
+        kernel: Callable[..., Any],
+        theta: np.ndarray,
+        weights: list[Array] | None = None,
+        direction: np.ndarray | None = None,
+    ) -> Any:
+        """The kernel's outputs, with a leading axis of tiles."""
+        function = compiled(kernel)
+
+        def run_part(numbers: np.ndarray) -> list[Any]:
+            at, along = jax.device_put((theta, () if direction is None else (direction,)))
+            queued = [
+                function(
+                    self.program,
+                    at,
+                    self.tables,
+                    self._tiles[n],
+                    *(weights or ())[n : n + 1],
+                    *along,
+                )
+                for n in numbers
+            ]
+            return jax.tree.map(np.asarray, queued)
+
+        parts = np.array_split(np.arange(len(self._tiles)), min(workers(), len(self._tiles)))
+        outputs = [output for part in spread(run_part, parts) for output in part]
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *outputs)
+
+    def logliks(self, theta: np.ndarray) -> ByHistory:
+        if self._has_gradient_code:  # a wasted gradient costs far less than compiling
+            return self.logliks_and_lane_scores(theta, self.place(np.zeros(1)))[0]
+        return self.tiling.gather(self.run(kernels.logliks, theta))
+
+    def log_joint(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:
+        return self.tiling.gather(self.run(kernels.log_joint, theta))
+
+    def logliks_and_lane_scores(
+        self, theta: np.ndarray, weights: list[Array]
+    ) -> tuple[ByHistory, Float[np.ndarray, "lane parameter"]]:
+        """Lanes hold different people, and their weighted scores sum to the gradient."""
+        self._has_gradient_code = True
+        values, scores = self.run(kernels.logliks_and_lane_scores, theta, weights)
+        return self.tiling.gather(values), scores.swapaxes(1, 2).reshape(-1, len(theta))
+
+    def scores(self, theta: np.ndarray, directions: Directions) -> Scores:
+        def along(direction: np.ndarray) -> ByHistory:
+            return self.tiling.gather(self.run(kernels.scores, theta, direction=direction))
+
+        return np.column_stack(spread(along, list(directions)))
+
+    def weighted(self, weights: ByHistory) -> "WeightedLikelihood":
+        return WeightedLikelihood(self, weights, self.place(weights))
+
+
+@dataclass(frozen=True)
+class WeightedLikelihood:
+    """The sum over histories. Other weights, as in a bootstrap, use the same compiled code."""
+
+    likelihood: Likelihood
+    weights: ByHistory
+    placed: list[Array]
+
+    def total(self, logliks: ByHistory) -> float:
+        # A history of no weight counts for nothing, even if it is impossible.
+        return float(np.sum(np.where(self.weights > 0, logliks, 0) * self.weights))
+
+    def loglik_and_lane_scores(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        logliks, scores = self.likelihood.logliks_and_lane_scores(theta, self.placed)
+        return self.total(logliks), scores
+
+    def scores_and_hessian(
+        self, theta: np.ndarray, directions: Directions
+    ) -> tuple[Scores, Float[np.ndarray, "direction direction"]]:
+        run, gather = self.likelihood.run, self.likelihood.tiling.gather
+
+        def along(direction: np.ndarray) -> tuple[ByHistory, np.ndarray]:
+            scores, changes = run(kernels.scores_and_curvature, theta, self.placed, direction)
+            return gather(scores), directions @ changes.sum(axis=(0, 2))
+
+        scores, hessian = map(np.column_stack, zip(*spread(along, list(directions)), strict=True))
+        return scores, (hessian + hessian.T) / 2
+
+    def pure(self, theta: Array) -> Array:
+        """The sum as plain JAX, to be traced and differentiated by the caller."""
+        program, tiling, tables = (
+            self.likelihood.program,
+            self.likelihood.tiling,
+            self.likelihood.tables,
+        )
+
+        @jax.checkpoint
+        def of_tile(arguments: tuple) -> Array:
+            tile, weights = arguments
+            return (
+                jnp.where(weights > 0, kernels.logliks(program, theta, tables, tile), 0) @ weights
+            )
+
+        return jax.lax.map(of_tile, (tiling.tiles, tiling.scatter(self.weights))).sum()

@@ -1,0 +1,57 @@
+"""Compiles kernels for the device at hand, and spreads calls over a CPU's cores."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from dpsjax.engine.precision import in_float64
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each core runs whole tiles. Left to itself, XLA passes a tile's operations from core to core,
+# which loses the cache and takes half as much time again.
+ONE_CORE_A_TILE = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+_thread = threading.local()
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def workers() -> int:
+    """The threads at hand. Only the outermost work is spread: starts, or else one start's tiles."""
+    if getattr(_thread, "busy", False):
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def compiled(kernel: Callable[..., Any]) -> Any:
+    # Once glibc has freed a large block it keeps blocks up to that size, where otherwise it would
+    # hand XLA's scratch memory back to the system after every call.
+    np.empty(31 << 20, dtype=np.uint8)
+    return jax.jit(kernel, static_argnums=0, compiler_options=ONE_CORE_A_TILE if on_cpu() else None)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers(), initializer=setattr, initargs=(_thread, "busy", True))
+
+
+def spread(function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
+    """The results, in the order of the tasks."""
+    function = in_float64(function)
+    if min(len(tasks), workers()) < 2:
+        return [function(task) for task in tasks]
+    return list(_pool().map(function, tasks))

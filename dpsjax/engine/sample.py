@@ -1,0 +1,155 @@
+"""A table's rows as people, with equal covariates and equal histories merged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.engine.model import Model
+from evaluation import columns
+from evaluation.errors import InputError
+
+ABSENT = -1  # the choice in a period that a history lacks
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A profile is a distinct set of covariates: the model is solved once for each.
+
+    A history is a distinct profile, sequence of states and choices, and set of type-share terms:
+    the likelihood is computed once for each. A step is a person's first, second, ... row.
+    """
+
+    covariates: np.ndarray  # [covariate, profile]
+    profile: np.ndarray  # [history]
+    period: np.ndarray  # [step, history], counted from 0
+    state: np.ndarray  # [step, history], a position in the product of the states' grids
+    choice: np.ndarray  # [step, history]
+    share_terms: np.ndarray  # [term, history]
+    person_of_row: np.ndarray
+    step_of_row: np.ndarray
+    first_row: np.ndarray  # [person]
+    history_of_person: np.ndarray
+
+    @property
+    def history_of_row(self) -> np.ndarray:
+        return self.history_of_person[self.person_of_row]
+
+    def per_person(self, frame: pd.DataFrame, name: str, values: np.ndarray) -> np.ndarray:
+        return _per_person(frame, name, values, self.first_row, self.person_of_row)
+
+    def per_history(self, by_person: np.ndarray) -> np.ndarray:
+        return np.bincount(self.history_of_person, by_person, len(self.profile))
+
+
+def read_sample(
+    model: Model, frame: pd.DataFrame, choice: str | None, person: str | None
+) -> Sample:
+    """Without `choice`, as for a prediction, every row is given the first choice."""
+    if frame.empty:
+        raise InputError("The table has no rows.")
+    period = columns.positions(frame, model.period, model.periods)
+    state = np.zeros(len(frame), dtype=np.int64)
+    for name, grid in model.states.items():
+        state = state * len(grid) + columns.positions(frame, name, grid)
+    chosen = _choices(model, frame, choice) if choice else np.zeros_like(state)
+    person_of_row, step_of_row, first_row = _people(frame, person, model.period, period)
+    people = len(first_row)
+
+    covariates = np.zeros((len(model.covariates), people))
+    for values, name in zip(covariates, model.covariates, strict=True):
+        values[:] = _per_person(frame, name, columns.numbers(frame, name), first_row, person_of_row)
+    profile, profile_example = columns.distinct_rows(list(covariates), people)
+
+    def by_step(values: np.ndarray, filler: np.ndarray | int) -> np.ndarray:
+        steps = np.full((step_of_row.max() + 1, people), filler)
+        steps[step_of_row, person_of_row] = values
+        return steps
+
+    periods, states = by_step(period, period[first_row]), by_step(state, state[first_row])
+    choices = by_step(chosen, ABSENT)
+    terms = _share_terms(model, frame)[:, first_row]
+    history, example = columns.distinct_rows([profile, *periods, *states, *choices, *terms], people)
+    return Sample(
+        covariates[:, profile_example],
+        profile[example],
+        periods[:, example],
+        states[:, example],
+        choices[:, example],
+        terms[:, example],
+        person_of_row,
+        step_of_row,
+        first_row,
+        history,
+    )
+
+
+def rows_apart(sample: Sample) -> Sample:
+    """Each row as a person of its own, who keeps the type shares of their first state."""
+    if len(sample.choice) == 1 and (sample.person_of_row == np.arange(len(sample.first_row))).all():
+        return sample
+    rows = np.arange(len(sample.person_of_row))
+    cell, example = columns.distinct_rows([sample.history_of_row, sample.step_of_row], len(rows))
+    step, history = sample.step_of_row[example], sample.history_of_row[example]
+    return Sample(
+        sample.covariates,
+        sample.profile[history],
+        sample.period[None, step, history],
+        sample.state[None, step, history],
+        sample.choice[None, step, history],
+        sample.share_terms[:, history],
+        rows,
+        np.zeros_like(rows),
+        rows,
+        cell,
+    )
+
+
+def _choices(model: Model, frame: pd.DataFrame, name: str) -> np.ndarray:
+    """The column holds the choices' names, or their positions in the model's list."""
+    given = columns.complete(frame, name)
+    codes = {choice: code for code, choice in enumerate(model.choices)}
+    if given.isin(model.choices).any():
+        found = given.astype(object).map(codes).to_numpy(dtype=float)
+    else:
+        found = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float)
+    allowed = ", ".join(f"{code} or '{choice}'" for choice, code in codes.items())
+    wrong = ~np.isin(found, range(len(codes)))
+    fault = f"Column '{name}' is none of the model's {len(codes)} choices"
+    columns.refuse_rows(frame, wrong, fault, f"Recode it as {allowed}.")
+    return found.astype(np.int64)
+
+
+def _people(
+    frame: pd.DataFrame, person: str | None, period_name: str, period: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's person and step, and each person's first row."""
+    if person is None:
+        rows = np.arange(len(frame))
+        return rows, np.zeros_like(rows), rows
+    who = columns.group_codes(frame, person)
+    repeated = pd.DataFrame({"who": who, "period": period}).duplicated(keep=False).to_numpy()
+    fault = f"The same '{person}' has the same '{period_name}' twice"
+    columns.refuse_rows(frame, repeated, fault, "Keep one row for each person and period.")
+    order = np.lexsort((period, who))
+    begins = np.searchsorted(who[order], np.arange(who.max() + 1))
+    step = np.empty_like(order)
+    step[order] = np.arange(len(order)) - begins[who[order]]
+    return who, step, order[begins]
+
+
+def _per_person(
+    frame: pd.DataFrame, name: str, values: np.ndarray, first_row: np.ndarray, who: np.ndarray
+) -> np.ndarray:
+    first = values[first_row]
+    fault = f"Column '{name}' changes within a person"
+    remedy = "It must be constant; declare what changes over time as a state."
+    columns.refuse_rows(frame, values != first[who], fault, remedy)
+    return first
+
+
+def _share_terms(model: Model, frame: pd.DataFrame) -> np.ndarray:
+    terms = np.ones((len(model.types.terms), len(frame)))
+    for values, name in zip(terms[1:], model.types.terms[1:], strict=True):
+        values[:] = columns.numbers(frame, name) - (model.periods[0] if name == model.period else 0)
+    return terms

@@ -1,0 +1,210 @@
+"""Cuts the work into tiles of one shape, so that code compiles once and memory stays bounded.
+
+Profiles that start from similar states form a group and are solved side by side, one to a *lane*.
+An *item* is a node that some member of a group can reach. A tile holds the items of a few groups,
+latest period first, in *blocks* that do not span periods. It has a *slot* for each of their histories.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from dpsjax.engine.graph import Graph
+from dpsjax.engine.sample import ABSENT, Sample
+
+
+class Sizes(NamedTuple):
+    """What suits a kind of device. Work is counted in values: items times types times lanes."""
+
+    tile: int
+    lanes: int
+    block_overhead: int  # the cost of one more turn of the solver's loop
+
+
+CPU_SIZES = Sizes(tile=120_000, lanes=32, block_overhead=600)  # a tile stays in the cache
+ACCELERATOR_SIZES = Sizes(tile=128_000_000, lanes=1024, block_overhead=1_000_000)
+FEWEST_LANES = 192  # over all tiles, as the optimiser estimates curvature from their scores
+
+
+class Items(NamedTuple):
+    state: Int[Any, "variable item"]
+    group: Int[Any, " item"]
+
+
+class Tile(NamedTuple):
+    """Values are stored for the terminal items, then the others; `successors` points into that."""
+
+    terminal: Items
+    items: Items
+    successors: Int[Any, "edge block item_in_block"]
+    covariates: Float[Any, "covariate group lane"]
+    lane: Int[Any, " slot"]
+    observed: Int[Any, "step slot"]  # the item of each observation
+    choice: Int[Any, "step slot"]
+    share_terms: Float[Any, "term slot"]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tiles: Tile  # with a leading axis of tiles on every array
+    place: tuple[np.ndarray, np.ndarray]  # each history's tile and slot
+
+    @property
+    def count(self) -> int:
+        return len(self.tiles.choice)
+
+    def tile(self, number: int) -> Tile:
+        return jax.tree.map(lambda array: array[number], self.tiles)
+
+    def scatter(self, by_history: np.ndarray) -> np.ndarray:
+        """[history] to [tile, slot], with zeros in empty slots."""
+        spread = np.zeros(self.tiles.lane.shape)
+        spread[self.place] = by_history
+        return spread
+
+    def gather(self, by_slot: np.ndarray) -> np.ndarray:
+        """[tile, ..., slot] to [history, ...]."""
+        tile, slot = self.place
+        return by_slot[tile, ..., slot]
+
+
+def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Tiling:
+    profiles = sample.covariates.shape[1]
+    rank = _rank_by_reach(sample, graph)
+
+    # A trial grouping measures the work. The count of tiles never depends on the machine's cores,
+    # so neither does the order of any sum.
+    lanes = min(profiles, sizes.lanes)
+    work = len(_reach(graph, (rank // lanes)[sample.profile])[0]) * types * lanes
+    wanted = math.ceil(work / sizes.tile)
+    count = min(wanted + wanted % 2 if wanted > 1 else 1, profiles)
+    groups_a_tile = max(1, round(profiles / max(count * sizes.lanes, FEWEST_LANES)))
+    lanes = math.ceil(profiles / (count * groups_a_tile))
+    lanes += -lanes % 8 if lanes > 16 else 0  # whole vector registers
+    group, lane = np.divmod(rank, lanes)
+    count = min(count, group.max() + 1)
+
+    item_group, item_node = _reach(graph, group[sample.profile])
+    # Dealing ignores the choices, and slots are rounded up, so that redrawn outcomes keep the shape.
+    cells = np.unique(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
+    tile_of_group, turn_of_group = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
+    covariates = np.empty((count, len(sample.covariates), turn_of_group.max() + 1, lanes))
+    covariates[:] = sample.covariates[:, :1, None]
+    covariates[tile_of_group[group], :, turn_of_group[group], lane] = sample.covariates.T
+
+    item_tile = tile_of_group[item_group]
+    position, ends, blocks, block = _schedule(
+        item_tile, graph.period[item_node], count, sizes.block_overhead / (types * lanes)
+    )
+    keys = item_group * len(graph.period) + item_node
+
+    def position_of(groups: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        return position[np.searchsorted(keys, groups * len(graph.period) + nodes)]
+
+    # Padding repeats a real item, so the user's functions only ever see valid states.
+    deciding = position >= ends
+    item = np.full((count, ends + blocks * block), deciding.argmax())
+    item[:, :ends] = deciding.argmin()
+    item[item_tile, position] = np.arange(len(position))
+    state, turn = graph.values[:, item_node[item]].swapaxes(0, 1), turn_of_group[item_group[item]]
+    successors = np.zeros((count, len(graph.successors), blocks * block), dtype=np.int32)
+    successors[item_tile[deciding], :, position[deciding] - ends] = position_of(
+        item_group[deciding], graph.successors[:, item_node[deciding]]
+    ).T
+
+    history_tile, history_lane = tile_of_group[group[sample.profile]], lane[sample.profile]
+    observed = position_of(group[sample.profile], graph.observed) - ends
+    slot = _rank_within(history_tile, history_lane, observed[0])  # in the order of memory
+    slots = int(slot.max()) + 1
+    slots += -slots % (1 << max(slots.bit_length() - 5, 0))
+
+    def by_slot(values: np.ndarray, filler: int, dtype: type) -> np.ndarray:
+        spread: np.ndarray = np.full((count, len(values), slots), filler, dtype)
+        spread[history_tile, :, slot] = values.T
+        return spread
+
+    tiles = Tile(
+        terminal=Items(state[..., :ends], turn[:, :ends].astype(np.int32)),
+        items=Items(state[..., ends:], turn[:, ends:].astype(np.int32)),
+        successors=successors.reshape(count, -1, blocks, block),
+        covariates=covariates,
+        lane=by_slot(history_lane[None], 0, np.int32)[:, 0],
+        observed=by_slot(observed, 0, np.int32),
+        choice=by_slot(sample.choice, ABSENT, np.int32),
+        share_terms=by_slot(sample.share_terms, 0, float),
+    )
+    return Tiling(tiles, (history_tile, slot))
+
+
+def _rank_by_reach(sample: Sample, graph: Graph) -> np.ndarray:
+    """An order of profiles in which neighbours reach much the same nodes."""
+    profiles, nodes = sample.covariates.shape[1], len(graph.period)
+    earliest = np.full(profiles, nodes)
+    np.minimum.at(earliest, sample.profile, graph.observed[0])
+    # The highest final state that each node can lead to tells apart those who start together.
+    highest = np.arange(nodes)
+    for period in range(graph.period[-1] - 1, graph.period[0] - 1, -1):
+        now = np.flatnonzero(graph.period == period)
+        highest[now] = highest[graph.successors[:, now]].max(axis=0)
+    furthest = np.zeros(profiles, dtype=np.int64)
+    np.maximum.at(furthest, sample.profile, highest[graph.observed[0]])
+    return np.argsort(np.lexsort((earliest, furthest, graph.period[earliest])))
+
+
+def _reach(graph: Graph, group_of_history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The group and node of every item, in that order."""
+    nodes = len(graph.period)
+    observed = np.unique(group_of_history * nodes + graph.observed)
+    period = graph.period[observed % nodes]
+    found, arrivals = [], observed[:0]
+    for now in range(graph.period[0], graph.period[-1]):
+        found.append(np.union1d(arrivals, observed[period == now]))
+        group, node = np.divmod(found[-1], nodes)
+        arrivals = group * nodes + graph.successors[:, node]
+    return np.divmod(np.sort(np.concatenate([*found, np.unique(arrivals)])), nodes)
+
+
+def _deal(items: np.ndarray, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's tile, and its turn there. In each turn, larger groups go to emptier tiles."""
+    size = items / items.sum() + cells / cells.sum()
+    tile, turn = np.empty((2, len(size)), dtype=np.int64)
+    load = np.zeros(count)
+    order = np.argsort(-size, kind="stable")
+    for number, begin in enumerate(range(0, len(order), count)):
+        groups = order[begin : begin + count]
+        tile[groups], turn[groups] = np.argsort(load, kind="stable")[: len(groups)], number
+        load[tile[groups]] += size[groups]
+    return tile, turn
+
+
+def _schedule(
+    tile: np.ndarray, period: np.ndarray, count: int, overhead: float
+) -> tuple[np.ndarray, int, int, int]:
+    """Each item's position in its tile; the number of terminal items and blocks; a block's size."""
+    stage = period.max() - period
+    stages = stage.max() + 1
+    widths = np.bincount(tile * stages + stage, minlength=count * stages).reshape(count, stages)
+
+    def blocks_by_stage(block: int) -> np.ndarray:
+        return -(-widths[:, 1:] // block)
+
+    def blocks(block: int) -> int:
+        return int(blocks_by_stage(block).sum(axis=1).max())
+
+    candidates = np.unique(np.geomspace(1, widths[:, 1:].max(), 40).round().astype(int))
+    block = min(candidates.tolist(), key=lambda size: blocks(size) * (size + overhead))
+    ends = int(widths[:, 0].max())
+    padded = np.column_stack([np.full(count, ends), blocks_by_stage(block) * block])
+    begins = padded.cumsum(axis=1) - padded
+    return begins[tile, stage] + _rank_within(tile * stages + stage), ends, blocks(block), block
+
+
+def _rank_within(group: np.ndarray, *by: np.ndarray) -> np.ndarray:
+    order = np.lexsort((*by, group))
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+    return rank

@@ -1,0 +1,107 @@
+"""From an objective to estimates: search, finish, infer, and say what to distrust."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dpsjax.estimation import checkpoint, climb
+from dpsjax.estimation.cautions import cautions
+from dpsjax.estimation.climb import Optimizer, Summit, finish
+from dpsjax.estimation.inference import Flag, Uncertainty, infer
+from dpsjax.estimation.labels import TypeLabels
+from dpsjax.estimation.objective import Evaluation, Objective
+from dpsjax.estimation.people import People
+from dpsjax.estimation.search import Peak, Progress, Search, merged
+from dpsjax.estimation.settings import EstimationSettings
+
+CONTENDERS, CONTENDING = 3, 0.5  # Newton steps go to so many maxima, this near the best
+SENSITIVITY_FACTOR, SENSITIVITY_STARTS = 3, 4
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where some starts ended. It is `confirmed` if the exact Hessian showed it to be a maximum."""
+
+    params: dict[str, float]
+    loglik: float
+    objective: float  # the log-likelihood plus the log prior, less its constant
+    starts: int
+    confirmed: bool
+    prior: float | None
+    mean_effect: float | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    optima: list[Optimum]  # best first
+    other_priors: list[Optimum]
+    flags: dict[str, Flag]
+    uncertainty: Uncertainty
+    gain_left: float
+    warnings: list[str]
+    people: float
+    clusters: int | None
+    errors: str
+    optimizer: str
+    seed: int
+
+
+def _optimizer(name: str, folder: Path | None) -> Optimizer:
+    module = climb if name == "newton" else importlib.import_module(f"{__package__}.with_{name}")
+    return checkpoint.remembering(module.climb, folder) if folder else module.climb
+
+
+def estimate(
+    objective: Objective,
+    people: People,
+    settings: EstimationSettings,
+    folder: Path | None,
+    progress: Progress | None,
+) -> Estimate:
+    space, model = objective.space, objective.likelihood.model
+    labels = TypeLabels(model, space)
+    search = Search(_optimizer(settings.optimizer, folder), labels, settings.seed, progress)
+    peaks = search.run(objective, settings.starts, mixture=model.types.count > 1)
+
+    summits: list[Summit] = []
+    for peak in peaks[:CONTENDERS]:
+        if not summits or peak.at.value > summits[0].at.value - CONTENDING:
+            summit = finish(objective, peak.at)
+            if not np.array_equal(ordered := labels.in_order(summit.at.point), summit.at.point):
+                summit = finish(objective, objective(ordered))
+            peak.at = summit.at
+            summits.append(summit)
+    peaks = merged(peaks)
+    best = max(summits, key=lambda each: each.at.value)
+
+    def optimum(peak: Peak, prior: float | None) -> Optimum:
+        at: Evaluation = peak.at
+        confirmed = any(each.at is at and each.converged for each in summits)
+        params = dict(zip(space.names, space.theta(at.point).tolist(), strict=True))
+        return Optimum(params, at.loglik, at.value, peak.starts, confirmed, prior)
+
+    others = (
+        [space.prior / SENSITIVITY_FACTOR, space.prior * SENSITIVITY_FACTOR] if space.prior else []
+    )
+    uncertainty, flags = infer(space, best, people, settings.errors)
+    return Estimate(
+        optima=[optimum(peak, space.prior) for peak in peaks],
+        other_priors=[
+            optimum(
+                search.climb_again(objective.with_prior(prior), peaks[:SENSITIVITY_STARTS])[0],
+                prior,
+            )
+            for prior in others
+        ],
+        flags=flags,
+        uncertainty=uncertainty,
+        gain_left=best.gain_left,
+        warnings=cautions(space, best, peaks, flags, people, settings.errors),
+        people=float(people.copies.sum()),
+        clusters=people.clusters,
+        errors=settings.errors,
+        optimizer=settings.optimizer,
+        seed=settings.seed,
+    )

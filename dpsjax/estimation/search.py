@@ -1,0 +1,113 @@
+"""Many starts: random ones first, then ones made from the best maxima found so far."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpsjax.engine.runner import spread
+from dpsjax.estimation.climb import Optimizer
+from dpsjax.estimation.labels import TypeLabels
+from dpsjax.estimation.objective import Evaluation, Objective
+from dpsjax.estimation.space import Point
+
+Progress = Callable[[int, int], None]  # starts finished, and the most that there will be
+
+DEFAULT_STARTS = 80
+FIRST_ROUND, LATER_ROUNDS = 24, 8
+UNANIMOUS = 8  # the default search ends when its first so many starts agree
+LEADERS = 6  # or when so many of the best maxima have all been varied...
+CONFIRMATIONS = 4  # ...and so many starts have reached the best
+SAME_HEIGHT = 0.05
+TETHER, RELEASED = 2.5, 12
+
+
+@dataclass
+class Peak:
+    at: Evaluation
+    starts: int = 1
+    varied: bool = False
+
+
+def merged(peaks: Sequence[Peak]) -> list[Peak]:
+    """Highest first, with those of the same height taken as one."""
+    kept: list[Peak] = []
+    for peak in sorted(peaks, key=lambda each: -each.at.value):
+        if kept and kept[-1].at.value - peak.at.value < SAME_HEIGHT:
+            kept[-1].starts += peak.starts
+            kept[-1].varied |= peak.varied
+        elif np.isfinite(peak.at.value):
+            kept.append(Peak(peak.at, peak.starts, peak.varied))
+    return kept
+
+
+class Search:
+    """Each round's starts depend only on the seed and earlier rounds, never on the threads."""
+
+    def __init__(
+        self, optimizer: Optimizer, labels: TypeLabels, seed: int, progress: Progress | None
+    ) -> None:
+        self._optimizer, self._labels, self._seed = optimizer, labels, seed
+        self._progress = progress
+        self._finished: list[float] = []
+        self._most = 0
+
+    def run(self, objective: Objective, starts: int | None, mixture: bool) -> list[Peak]:
+        self._most = starts or DEFAULT_STARTS
+        if objective.space.prior or not mixture or self._most == 1:
+            return self._explore(objective, starts)
+        # Left alone, a mixture's starts run off along the first ridge that they meet.
+        self._most += RELEASED
+        tethered = self._explore(objective.with_prior(TETHER), starts)
+        return self.climb_again(objective, tethered[:RELEASED])
+
+    def climb_again(self, objective: Objective, peaks: Sequence[Peak]) -> list[Peak]:
+        """From maxima of another objective."""
+        ends = self._climb(objective, [peak.at.point for peak in peaks])
+        return merged([Peak(end.at, peak.starts) for end, peak in zip(ends, peaks, strict=True)])
+
+    def _explore(self, objective: Objective, starts: int | None) -> list[Peak]:
+        budget, used, drawn = starts or DEFAULT_STARTS, 0, 0
+        peaks: list[Peak] = []
+        while used < budget:
+            points = self._variations(objective, peaks) if used >= FIRST_ROUND else []
+            if not points:
+                if starts is None and _settled(peaks, used):
+                    break
+                points = [objective.space.start(drawn + n, self._seed) for n in range(LATER_ROUNDS)]
+                drawn += LATER_ROUNDS
+            points = points[: budget - used]
+            peaks = merged(peaks + self._climb(objective, points))
+            used += len(points)
+        return peaks
+
+    def _variations(self, objective: Objective, peaks: list[Peak]) -> list[Point]:
+        """A mixture's maxima differ in which type explains whom, and a product's in its signs."""
+        first = objective.space.start(0, self._seed)
+        points: list[Point] = []
+        for peak in peaks[:LEADERS]:
+            if not peak.varied and len(points) < LATER_ROUNDS:
+                peak.varied, point = True, peak.at.point
+                flipped = (point * first < 0) & ~objective.space.about_types
+                point = np.where(flipped, first, point)
+                points += [point] * bool(flipped.any()) + self._labels.exchanges(point)
+        return points
+
+    def _climb(self, objective: Objective, points: list[Point]) -> list[Peak]:
+        def from_point(point: Point) -> Peak:
+            at = objective(point)
+            if np.isfinite(at.value):
+                at = objective(self._labels.in_order(self._optimizer(objective, at).point))
+            self._finished.append(at.value)
+            if self._progress:
+                self._progress(len(self._finished), max(self._most, len(self._finished)))
+            return Peak(at)
+
+        return spread(from_point, points)
+
+
+def _settled(peaks: list[Peak], used: int) -> bool:
+    if not peaks:
+        return False
+    unanimous = used >= UNANIMOUS and peaks[0].starts == used
+    return unanimous or (used >= FIRST_ROUND and peaks[0].starts >= CONFIRMATIONS)

@@ -1,0 +1,131 @@
+"""A model and the data to estimate it on."""
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from dpsjax.engine.likelihood import Likelihood
+from dpsjax.engine.model import Model
+from dpsjax.engine.sample import read_sample
+from dpsjax.estimation.estimate import estimate
+from dpsjax.estimation.objective import Objective
+from dpsjax.estimation.people import read_people, row_weights
+from dpsjax.estimation.search import Progress
+from dpsjax.estimation.settings import EstimationSettings
+from dpsjax.estimation.space import parameter_space
+from dpsjax.fit import Columns, Data, Fit
+from dpsjax.schooling.fit import DEFAULT_PRIOR, SchoolingFit
+from dpsjax.schooling.model import SchoolingModel
+from dpsjax.settings import plain_errors
+from evaluation import columns
+from evaluation.collinearity import refuse_collinear
+from evaluation.errors import InputError
+
+
+class Problem:
+    """The named arguments are columns. Further keywords are those of `[estimation]`.
+
+    With `person`, a person's rows share one type. `weights` are sampling weights, and `frequency`
+    counts identical people.
+    """
+
+    def __init__(
+        self,
+        model: Model | SchoolingModel,
+        frame: pd.DataFrame,
+        *,
+        choice: str,
+        person: str | None = None,
+        cluster: str | None = None,
+        weights: str | None = None,
+        frequency: str | None = None,
+        **settings: Any,
+    ) -> None:
+        with plain_errors("Problem"):
+            self.settings = EstimationSettings(**settings)
+        self.frame = frame.copy()
+        self.columns = Columns(choice, person, cluster, weights, frequency)
+        self.schooling = model if isinstance(model, SchoolingModel) else None
+        if isinstance(model, SchoolingModel):
+            sampling, copies = row_weights(frame, weights, frequency)
+            model = model.declare(frame, sampling * copies, self.settings.fixed)
+        self.model = model
+        if choice in (*model.variables, *model.covariates, *model.types.shares):
+            raise InputError(f"Column '{choice}' is the choice, so it cannot also explain it.")
+        self._sample = read_sample(model, frame, choice, person)
+        self._people = read_people(self._sample, frame, weights, frequency, cluster)
+        terms = self._sample.share_terms[1:, self._people.history_weights > 0]
+        refuse_collinear(dict(zip(model.types.terms[1:], terms, strict=True)), "the type shares")
+        self._likelihood = Likelihood(model, self._sample)
+        self._weighted = self._likelihood.weighted(self._people.history_weights)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return self.model.parameter_names
+
+    def loglik(self, params: Mapping[str, float]) -> float:
+        """The weighted sum over people, without the prior."""
+        return self._weighted.total(self._likelihood.logliks(self._theta(params)))
+
+    def loglik_and_gradient(self, params: Mapping[str, float]) -> tuple[float, dict[str, float]]:
+        value, lane_scores = self._weighted.loglik_and_lane_scores(self._theta(params))
+        return value, dict(zip(self.parameter_names, lane_scores.sum(axis=0).tolist(), strict=True))
+
+    @functools.cached_property
+    def loglik_function(self) -> Callable[[Mapping[str, Any]], jax.Array]:
+        """`loglik` as a pure JAX function of `{name: value}`, for NumPyro or your own objective."""
+
+        def loglik(params: Mapping[str, Any]) -> jax.Array:
+            if not jax.config.read("jax_enable_x64"):
+                raise InputError(
+                    "This function needs float64. Call it within `with jax.enable_x64():`, "
+                    'or after `jax.config.update("jax_enable_x64", True)`.'
+                )
+            return self._weighted.pure(jnp.array(self.model.in_order(params), dtype=float))
+
+        return loglik
+
+    def fit(
+        self,
+        *,
+        checkpoint: str | Path | None = None,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> Fit:
+        """Keywords override the problem's settings. Finished starts are kept in `checkpoint`."""
+        with plain_errors("fit"):
+            chosen = EstimationSettings(**{**dict(self.settings), **settings})
+        priors = {"none": None, "default": DEFAULT_PRIOR if self.schooling else None}
+        prior = priors[chosen.prior] if isinstance(chosen.prior, str) else chosen.prior
+        space = parameter_space(self._weighted, chosen.start, chosen.fixed, chosen.bounds, prior)
+        objective = Objective(self._weighted, space)
+        self._refuse_impossible_start(objective)
+        folder = Path(checkpoint) if checkpoint else None
+        found = estimate(objective, self._people, chosen, folder, progress)
+        fit = Fit(self.model, self.columns, found, Data(self.frame, self._likelihood))
+        return SchoolingFit.of(fit, self.schooling) if self.schooling else fit
+
+    def _theta(self, params: Mapping[str, float]) -> np.ndarray:
+        return np.array(self.model.in_order(params), dtype=float)
+
+    def _refuse_impossible_start(self, objective: Objective) -> None:
+        space = objective.space
+        if np.isfinite(objective(space.point(space.given)).value):
+            return
+        logliks = self._likelihood.logliks(space.given)[self._sample.history_of_row]
+        columns.refuse_rows(
+            self.frame,
+            ~np.isfinite(logliks),
+            "At the starting values, the observed choice is unavailable or its utility is no number",
+            "Check those rows, and the model's functions in the states that they lead to.",
+        )
+        raise InputError(
+            "At the starting values the likelihood's gradient is not finite. Look for a square "
+            "root or logarithm of zero, also in the branch of a jnp.where that is not taken."
+        )

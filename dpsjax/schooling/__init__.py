@@ -1,0 +1,1 @@
+"""The dynamic schooling model, declared through the public `Model`."""

@@ -1,0 +1,183 @@
+"""An estimated schooling model: the grant's effect, under any schedule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.engine.likelihood import Likelihood
+from dpsjax.estimation.estimate import Optimum
+from dpsjax.estimation.people import row_weights
+from dpsjax.fit import Data, Fit
+from dpsjax.prediction import Forecast
+from dpsjax.schooling import calibration
+from dpsjax.schooling.grants import Grant
+from dpsjax.schooling.model import SchoolingModel
+from dpsjax.schooling.pass_rates import PassHistory
+from dpsjax.settings import plain_errors
+from evaluation import columns
+
+# In scales. benchmarks/monte_carlo.py compares it with others; docs/figures.md has the result.
+DEFAULT_PRIOR = 1.5
+SCHOOL = 1
+
+Schedule = Grant | Mapping[str, Any] | None
+
+
+class Effect(NamedTuple):
+    estimate: float
+    std_error: float | None
+    conf_int: tuple[float, float] | None  # 95%
+
+
+class Scenarios(NamedTuple):
+    """Enrolment with nobody entitled to the grant, and with everybody."""
+
+    without: Forecast
+    given: Forecast
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> "Scenarios":
+        enrolling = likelihood.choosing(SCHOOL)
+        return cls(
+            *(Forecast(enrolling.with_tables({"entitled": np.full(2, x)})) for x in (0.0, 1.0))
+        )
+
+    def by_row(self, theta: np.ndarray) -> np.ndarray:
+        return self.given.by_row(theta) - self.without.by_row(theta)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SchoolingFit(Fit):
+    """`grant` is a schedule in the form of `[schooling.grant]`; by default the model's own."""
+
+    schooling: SchoolingModel
+    mean_effect: float
+    mean_effect_std_error: float | None
+
+    @classmethod
+    def of(cls, fit: Fit, schooling: SchoolingModel) -> "SchoolingFit":
+        bare = cls(fit.model, fit.columns, fit.estimate, fit.data, schooling, np.nan, None)
+        frame, scenarios = bare._scenarios(None, None)
+        weights = bare._weights(frame)
+
+        def with_effect(optimum: Optimum) -> Optimum:
+            effects = scenarios.by_row(np.array(list(optimum.params.values())))
+            return replace(optimum, mean_effect=float(np.average(effects, weights=weights)))
+
+        estimate = replace(
+            fit.estimate,
+            optima=list(map(with_effect, fit.optima)),
+            other_priors=list(map(with_effect, fit.estimate.other_priors)),
+        )
+        effect = bare._average(scenarios, weights)
+        done = replace(
+            bare,
+            estimate=estimate,
+            mean_effect=effect.estimate,
+            mean_effect_std_error=effect.std_error,
+        )
+        return replace(done, estimate=replace(estimate, warnings=fit.warnings + done._cautions()))
+
+    def effects(
+        self, frame: pd.DataFrame | None = None, *, grant: Schedule = None, std_errors: bool = True
+    ) -> pd.DataFrame:
+        """For each row: enrolment `without_grant` and `with_grant`, the `effect`, its `std_error`."""
+        frame, (without, given) = self._scenarios(frame, grant)
+        table = pd.DataFrame(
+            {"without_grant": without.by_row(self.theta), "with_grant": given.by_row(self.theta)},
+            frame.index,
+        )
+        table["effect"] = table["with_grant"] - table["without_grant"]
+        if std_errors:
+            gradients = given.gradients_by_row(self.theta) - without.gradients_by_row(self.theta)
+            table["std_error"] = self.estimate.uncertainty.std_errors(gradients)
+        return table
+
+    def average_effect(
+        self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
+    ) -> Effect:
+        frame, scenarios = self._scenarios(frame, grant)
+        return self._average(scenarios, self._weights(frame))
+
+    def effects_by(
+        self, by: str | Sequence[str], frame: pd.DataFrame | None = None, *, grant: Schedule = None
+    ) -> pd.DataFrame:
+        """The mean `effect` and its `std_error` in each group of rows."""
+        frame, scenarios = self._scenarios(frame, grant)
+        keys = [columns.complete(frame, name).to_numpy() for name in np.atleast_1d(by)]
+        weights = pd.Series(self._weights(frame))
+        groups = weights.where(weights > 0).groupby(keys)
+
+        def average(members: pd.Series) -> pd.Series:
+            effect = self._average(scenarios, members.reindex(weights.index).fillna(0).to_numpy())
+            return pd.Series(
+                {"effect": effect.estimate, "std_error": effect.std_error}, dtype=float
+            )
+
+        table = pd.DataFrame({key: average(members) for key, members in groups if members.any()}).T
+        table.index = table.index.set_names(list(np.atleast_1d(by)))
+        return table
+
+    def headlines(self) -> list[str]:
+        error = self.mean_effect_std_error
+        precision = "no standard error" if error is None else f"standard error {error:.4f}"
+        effect = f"The grant's mean effect on enrolment is {self.mean_effect:.4f} ({precision})."
+        return [effect, *super().headlines()]
+
+    def rows(self, frame: pd.DataFrame | None) -> Data:
+        if frame is not None:
+            calibration.checked_columns(self.schooling, frame)
+        return super().rows(frame)
+
+    def _scenarios(
+        self, frame: pd.DataFrame | None, grant: Schedule
+    ) -> tuple[pd.DataFrame, Scenarios]:
+        c = self.schooling.settings
+        if frame is not None and c.treatment and c.treatment not in frame:
+            frame = frame.assign(**{c.treatment: 0})  # a place that has had no experiment
+        frame, likelihood = self.rows(frame)
+        if grant is not None:
+            with plain_errors("grant"):
+                table = Grant.model_validate(grant).table(c.ages, c.last_grade)
+            likelihood = likelihood.with_tables({"grant": table})
+        return frame, Scenarios.of(likelihood)
+
+    def _weights(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.multiply(*row_weights(frame, *self.weight_columns(frame)))
+
+    def _average(self, scenarios: Scenarios, weights: np.ndarray) -> Effect:
+        estimate = float(np.average(scenarios.by_row(self.theta), weights=weights))
+        without, given = (each.gradient_of_mean(self.theta, weights) for each in scenarios)
+        error = float(self.estimate.uncertainty.std_errors(given - without))
+        if np.isnan(error):
+            return Effect(estimate, None, None)
+        margin = self.critical_value * error
+        return Effect(estimate, error, (estimate - margin, estimate + margin))
+
+    def _cautions(self) -> list[str]:
+        found = []
+        if self.model.parameters["grant_ratio"].fixed:
+            found.append(
+                "Nobody in the data gets a grant, so grant_ratio is not identified. It is fixed at "
+                f"{self.params['grant_ratio']:g}, and the effect rests on that assumption."
+            )
+            if self.flags.get("wage") != "fixed" and not self._clearly_positive("wage"):
+                found.append(
+                    "The effect is unsupported: it rests on wage, which is not clearly positive."
+                )
+        if isinstance(self.schooling.settings.pass_rates, PassHistory):
+            found.append("The standard errors take the estimated pass rates as known.")
+        error = self.mean_effect_std_error
+        others = [each.mean_effect or 0.0 for each in self.estimate.other_priors]
+        if error and any(abs(effect - self.mean_effect) > error for effect in others):
+            found.append(
+                f"The effect depends on the prior: it is {others[0]:.4f} at a third of its scale, "
+                f"and {others[1]:.4f} at three times."
+            )
+        return found
+
+    def _clearly_positive(self, name: str) -> bool:
+        return self.params[name] > self.critical_value * (self.std_errors[name] or np.inf)

@@ -1,0 +1,96 @@
+"""Columns of a table as checked arrays. Errors name the column and the rows, by index label."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from evaluation.errors import InputError, shortlist, suggestion
+
+
+def refuse_rows(frame: pd.DataFrame, wrong: np.ndarray, fault: str, remedy: str) -> None:
+    if wrong.any():
+        labels = frame.index[wrong]
+        noun = "row" if len(labels) == 1 else "rows"
+        raise InputError(f"{fault} in {noun} {shortlist(labels)}. {remedy}")
+
+
+def column(frame: pd.DataFrame, name: str) -> pd.Series:
+    if name not in frame.columns:
+        raise InputError(f"The table has no column '{name}'. {suggestion(name, frame.columns)}")
+    found = frame[name]
+    if isinstance(found, pd.DataFrame):
+        raise InputError(f"The table has more than one column '{name}'. Rename all but one.")
+    return found
+
+
+def complete(frame: pd.DataFrame, name: str) -> pd.Series:
+    values = column(frame, name)
+    fault = f"Column '{name}' has a gap"
+    refuse_rows(frame, values.isna().to_numpy(), fault, "Fill the gaps or leave those rows out.")
+    return values
+
+
+def numbers_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
+    given = column(frame, name)
+    values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    wrong = given.notna().to_numpy() & ~np.isfinite(values)
+    if wrong.any():
+        fault = f"Column '{name}' holds '{given[wrong].iloc[0]}', which is no finite number,"
+        refuse_rows(frame, wrong, fault, "Correct those values.")
+    return values
+
+
+def numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
+    complete(frame, name)
+    return numbers_with_gaps(frame, name)
+
+
+def binary_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
+    values = numbers_with_gaps(frame, name)
+    wrong = ~np.isnan(values) & (values != 0) & (values != 1)
+    refuse_rows(frame, wrong, f"Column '{name}' is neither 0 nor 1", "Recode it as 0 and 1.")
+    return values
+
+
+def binary(frame: pd.DataFrame, name: str) -> np.ndarray:
+    complete(frame, name)
+    return binary_with_gaps(frame, name)
+
+
+def positions(frame: pd.DataFrame, name: str, grid: Sequence[int]) -> np.ndarray:
+    """Where each value of the column stands in `grid`."""
+    found = pd.Index(grid, dtype=float).get_indexer(pd.Index(numbers(frame, name)))
+    fault = f"Column '{name}' is outside the model's range (whole numbers, {grid[0]} to {grid[-1]})"
+    refuse_rows(frame, found < 0, fault, "Widen the range or leave those rows out.")
+    return found
+
+
+def weights(frame: pd.DataFrame, name: str | None) -> np.ndarray:
+    """The column's weights, or ones where no column is named."""
+    if name is None:
+        return np.ones(len(frame))
+    values = numbers(frame, name)
+    refuse_rows(frame, values < 0, f"Weight '{name}' is negative", "Correct those weights.")
+    if not values.any():
+        raise InputError(f"Every weight in column '{name}' is zero.")
+    return values
+
+
+def group_codes(frame: pd.DataFrame, name: str) -> np.ndarray:
+    """0, 1, ... for the column's distinct values, whatever the order of the rows."""
+    return pd.factorize(complete(frame, name), sort=True)[0]
+
+
+def distinct_rows(arrays: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows of some columns in sorted order: (each row's number, a row of each).
+
+    Several times faster than `np.unique(axis=0)`, which sorts rows as bytes.
+    """
+    code = np.zeros(length, dtype=np.int64)
+    for array in arrays:
+        level, levels = pd.factorize(array, sort=True)
+        code = pd.factorize(code * len(levels) + level, sort=True)[0]
+    example = np.empty(code.max() + 1, dtype=np.int64)
+    example[code] = np.arange(length)
+    return code, example
