@@ -34,8 +34,7 @@ class Forecast:
     def gradient_of_mean(self, theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """One reverse pass, since a probability's gradient is its score times itself."""
         weighted = self.likelihood.sample.per_history(weights * self.by_row(theta) / weights.sum())
-        placed = self.likelihood.place(weighted)
-        return self.likelihood.logliks_and_lane_scores(theta, placed)[1].sum(axis=0)
+        return self.likelihood.weighted(weighted).loglik_and_lane_scores(theta)[1].sum(axis=0)
 
 
 def prior_shares(

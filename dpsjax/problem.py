@@ -71,7 +71,7 @@ class Problem:
 
     def loglik(self, params: Mapping[str, float]) -> float:
         """The weighted sum over people, without the prior."""
-        return self._weighted.total(self._likelihood.logliks(self._theta(params)))
+        return self._weighted.loglik(self._theta(params))
 
     def loglik_and_gradient(self, params: Mapping[str, float]) -> tuple[float, dict[str, float]]:
         value, lane_scores = self._weighted.loglik_and_lane_scores(self._theta(params))

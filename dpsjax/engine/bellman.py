@@ -119,13 +119,7 @@ def _solve_derivative(edges: Edges, primals: tuple, tangents: tuple) -> tuple[So
         )
 
     later = _later(values, successors)
-    _, direct = jax.jvp(
-        lambda at: choice_values(
-            at._replace(utility=[_for_each_type(u, values) for u in at.utility]), edges, later
-        ),
-        (flows,),
-        tangents[:1],
-    )
+    _, direct = jax.jvp(lambda at: choice_values(at, edges, later), (flows,), tangents[:1])
     change = lax.custom_linear_solve(
         system,
         jnp.concatenate([tangents[1], average(shares, direct)]),
@@ -135,8 +129,3 @@ def _solve_derivative(edges: Edges, primals: tuple, tangents: tuple) -> tuple[So
     indirect = by_choice(flows.chances, _later(change, successors))
     options = jax.tree.map(jnp.add, direct, indirect)
     return (values, shares), (change, share_changes(shares, options, change[len(terminal) :]))
-
-
-def _for_each_type(array: Values, values: Values) -> Values:
-    """A broadcast whose transpose is plain additions, several times faster than a reduction."""
-    return jnp.concatenate([array] * (values.shape[1] // array.shape[1]), axis=1)

@@ -96,13 +96,19 @@ def logliks(program: Program, theta: Theta, tables: Tables, tile: Tile) -> BySlo
     return logsumexp(_log_joint(program, _in_lanes(theta, tile), tables, tile))
 
 
+def weighted_sum(logliks: BySlot, weights: BySlot) -> Array:
+    """A history of no weight counts for nothing, even if it is impossible."""
+    return jnp.where(weights != 0, logliks, 0) @ weights
+
+
 def logliks_and_lane_scores(
     program: Program, theta: Theta, tables: Tables, tile: Tile, weights: BySlot
-) -> tuple[BySlot, LaneTheta]:
+) -> tuple[BySlot, Float[Array, ""], LaneTheta]:
+    """Each history's log-likelihood, their weighted sum, and each lane's part of its gradient."""
     values, pull_back = jax.vjp(
         lambda lanes: logsumexp(_log_joint(program, lanes, tables, tile)), _in_lanes(theta, tile)
     )
-    return values, pull_back(weights)[0]
+    return values, weighted_sum(values, weights), pull_back(weights)[0]
 
 
 def scores_and_curvature(
@@ -113,7 +119,8 @@ def scores_and_curvature(
     def function(at: Theta) -> Any:
         return logliks_and_lane_scores(program, at, tables, tile, weights)
 
-    return jax.jvp(function, (theta,), (direction,))[1]
+    scores, _, changes = jax.jvp(function, (theta,), (direction,))[1]
+    return scores, changes
 
 
 def scores(program: Program, theta: Theta, tables: Tables, tile: Tile, direction: Theta) -> BySlot:

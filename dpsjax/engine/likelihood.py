@@ -1,12 +1,12 @@
 """A model joined to a table: each history's log-likelihood, and its derivatives, over all tiles."""
 
 import copy
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -38,7 +38,7 @@ class Likelihood:
         self.program = kernels.Program(primitives, self.graph.edges)
         self._tiles = jax.device_put([self.tiling.tile(n) for n in range(self.tiling.count)])
         self.tables = jax.device_put(checked_tables(model.tables))
-        self._has_gradient_code = False
+        self._used: set[Callable[..., Any]] = set()
 
     @in_float64
     def with_tables(self, tables: Mapping[str, Any]) -> "Likelihood":
@@ -62,55 +62,37 @@ class Likelihood:
         changed._tiles = [tile._replace(choice=choices) for tile in self._tiles]
         return changed
 
-    @in_float64
-    def place(self, weights: ByHistory) -> list[Array]:
-        """Weights as the kernels take them."""
-        return jax.device_put(list(self.tiling.scatter(weights)))
-
     def run(
         self,
         kernel: Callable[..., Any],
         theta: np.ndarray,
         weights: list[Array] | None = None,
         direction: np.ndarray | None = None,
+        keep: slice = slice(None),
     ) -> Any:
-        """The kernel's outputs, with a leading axis of tiles."""
-        function = compiled(kernel)
+        """The kernel's outputs, or those to `keep`, with a leading axis of tiles."""
+        function, along = compiled(kernel), () if direction is None else (direction,)
+        self._used.add(kernel)
 
-        def run_part(numbers: np.ndarray) -> list[Any]:
-            at, along = jax.device_put((theta, () if direction is None else (direction,)))
+        def run_part(numbers: range) -> list[Any]:
             queued = [
-                function(
-                    self.program,
-                    at,
-                    self.tables,
-                    self._tiles[n],
-                    *(weights or ())[n : n + 1],
-                    *along,
-                )
+                function(self.program, theta, self.tables, self._tiles[n], *(weights or ())[n : n + 1], *along)
                 for n in numbers
             ]
-            return jax.tree.map(np.asarray, queued)
+            return jax.tree.map(np.asarray, [x[keep] if isinstance(x, tuple) else x for x in queued])
 
-        parts = np.array_split(np.arange(len(self._tiles)), min(workers(), len(self._tiles)))
-        outputs = [output for part in spread(run_part, parts) for output in part]
-        return jax.tree.map(lambda *arrays: np.stack(arrays), *outputs)
+        count, size = len(self._tiles), -(-len(self._tiles) // workers())
+        parts = spread(run_part, [range(count)[begin : begin + size] for begin in range(0, count, size)])
+        return jax.tree.map(lambda *arrays: np.array(arrays), *itertools.chain(*parts))
 
     def logliks(self, theta: np.ndarray) -> ByHistory:
-        if self._has_gradient_code:  # a wasted gradient costs far less than compiling
-            return self.logliks_and_lane_scores(theta, self.place(np.zeros(1)))[0]
+        if kernels.logliks_and_lane_scores in self._used:  # a wasted gradient costs less than compiling
+            unweighted = self.weighted(np.zeros(1)).placed
+            return self.tiling.gather(self.run(kernels.logliks_and_lane_scores, theta, unweighted)[0])
         return self.tiling.gather(self.run(kernels.logliks, theta))
 
     def log_joint(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:
         return self.tiling.gather(self.run(kernels.log_joint, theta))
-
-    def logliks_and_lane_scores(
-        self, theta: np.ndarray, weights: list[Array]
-    ) -> tuple[ByHistory, Float[np.ndarray, "lane parameter"]]:
-        """Lanes hold different people, and their weighted scores sum to the gradient."""
-        self._has_gradient_code = True
-        values, scores = self.run(kernels.logliks_and_lane_scores, theta, weights)
-        return self.tiling.gather(values), scores.swapaxes(1, 2).reshape(-1, len(theta))
 
     def scores(self, theta: np.ndarray, directions: Directions) -> Scores:
         def along(direction: np.ndarray) -> ByHistory:
@@ -118,8 +100,9 @@ class Likelihood:
 
         return np.column_stack(spread(along, list(directions)))
 
+    @in_float64
     def weighted(self, weights: ByHistory) -> "WeightedLikelihood":
-        return WeightedLikelihood(self, weights, self.place(weights))
+        return WeightedLikelihood(self, weights, jax.device_put(list(self.tiling.scatter(weights))))
 
 
 @dataclass(frozen=True)
@@ -130,13 +113,14 @@ class WeightedLikelihood:
     weights: ByHistory
     placed: list[Array]
 
-    def total(self, logliks: ByHistory) -> float:
-        # A history of no weight counts for nothing, even if it is impossible.
-        return float(np.sum(np.where(self.weights > 0, logliks, 0) * self.weights))
+    def loglik(self, theta: np.ndarray) -> float:
+        return float(np.sum(np.where(self.weights != 0, self.likelihood.logliks(theta), 0) * self.weights))
 
-    def loglik_and_lane_scores(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        logliks, scores = self.likelihood.logliks_and_lane_scores(theta, self.placed)
-        return self.total(logliks), scores
+    def loglik_and_lane_scores(self, theta: np.ndarray) -> tuple[float, Float[np.ndarray, "lane parameter"]]:
+        """Lanes hold different people, and their scores sum to the gradient."""
+        kernel = kernels.logliks_and_lane_scores
+        sums, scores = self.likelihood.run(kernel, theta, self.placed, keep=slice(1, None))
+        return float(sums.sum()), scores.swapaxes(1, 2).reshape(-1, len(theta))
 
     def scores_and_hessian(
         self, theta: np.ndarray, directions: Directions
@@ -161,8 +145,6 @@ class WeightedLikelihood:
         @jax.checkpoint
         def of_tile(arguments: tuple) -> Array:
             tile, weights = arguments
-            return (
-                jnp.where(weights > 0, kernels.logliks(program, theta, tables, tile), 0) @ weights
-            )
+            return kernels.weighted_sum(kernels.logliks(program, theta, tables, tile), weights)
 
         return jax.lax.map(of_tile, (tiling.tiles, tiling.scatter(self.weights))).sum()

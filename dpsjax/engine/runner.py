@@ -15,11 +15,13 @@ from dpsjax.engine.precision import in_float64
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Each core runs whole tiles. Left to itself, XLA passes a tile's operations from core to core,
-# which loses the cache and takes half as much time again.
-ONE_CORE_A_TILE = {
+CPU_OPTIONS = {
+    # Each core runs whole tiles. Left to itself, XLA passes a tile's operations from core to core,
+    # which loses the cache and takes half as much time again.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # The library to which XLA hands reductions is several times slower on ours.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 
 _thread = threading.local()
@@ -37,11 +39,23 @@ def workers() -> int:
 
 
 @functools.cache
-def compiled(kernel: Callable[..., Any]) -> Any:
+def _options() -> dict[str, str] | None:
+    """They affect only speed, and XLA does not promise to keep their names."""
+    if not on_cpu():
+        return None
     # Once glibc has freed a large block it keeps blocks up to that size, where otherwise it would
     # hand XLA's scratch memory back to the system after every call.
     np.empty(31 << 20, dtype=np.uint8)
-    return jax.jit(kernel, static_argnums=0, compiler_options=ONE_CORE_A_TILE if on_cpu() else None)
+    try:
+        jax.jit(lambda: None, compiler_options=CPU_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return CPU_OPTIONS
+
+
+@functools.cache
+def compiled(kernel: Callable[..., Any]) -> Any:
+    return jax.jit(kernel, static_argnums=0, compiler_options=_options())
 
 
 @functools.cache

@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
     block_overhead: int  # the cost of one more turn of the solver's loop
 
 
-CPU_SIZES = Sizes(tile=120_000, lanes=32, block_overhead=600)  # a tile stays in the cache
+CPU_SIZES = Sizes(tile=300_000, lanes=32, block_overhead=150)  # a tile stays in the cache
 ACCELERATOR_SIZES = Sizes(tile=128_000_000, lanes=1024, block_overhead=1_000_000)
 FEWEST_LANES = 192  # over all tiles, as the optimiser estimates curvature from their scores
 
