@@ -88,10 +88,12 @@ def summary(draws):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("results", type=Path)
     parser.add_argument("--draws", type=int, default=300)
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--first", type=int, default=1)
     parser.add_argument("--priors", nargs="+", default=[str(DEFAULT_PRIOR)])
     parser.add_argument("--truths", nargs="+", default=["demo", "progresa"])
     options = parser.parse_args()
@@ -106,10 +108,15 @@ def main():
 
     context = multiprocessing.get_context("spawn")
     cores = context.Queue()
-    available = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
+    available = (
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
+    )
     for core in available:
         cores.put(core)
-    with context.Pool(len(available), take_one_core, (cores,)) as pool, options.results.open("a") as file:
+    with (
+        context.Pool(len(available), take_one_core, (cores,)) as pool,
+        options.results.open("a") as file,
+    ):
         for row in pool.imap_unordered(one_draw, [(key, truths[key[0]]) for key in left]):
             print(json.dumps(row), file=file, flush=True)
             rows.append(row)

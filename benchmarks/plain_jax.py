@@ -24,19 +24,33 @@ AGES, GRADES = np.arange(6, 18), np.arange(13)
 PRIMARY, SECONDARY, DISCOUNT, WAGE_AGE_SLOPE = 6, 9, 0.95, 0.066
 PASS = pd.read_csv(PROGRESA / "pass_rates.csv").pass_rate.to_numpy().reshape(12, 13)
 # Pesos a month by grades completed (the grade attended is one higher): girls, boys.
-GRANT = np.array([
-    [0, 0, 70, 80, 105, 135, 210, 235, 255, 0, 0, 0, 0],
-    [0, 0, 70, 80, 105, 135, 200, 210, 225, 0, 0, 0, 0],
-])
+GRANT = np.array(
+    [
+        [0, 0, 70, 80, 105, 135, 210, 235, 255, 0, 0, 0, 0],
+        [0, 0, 70, 80, 105, 135, 200, 210, 225, 0, 0, 0, 0],
+    ]
+)
 COLUMNS = ["age", "grade", "male", "head_schooled", "secondary_km", "log_wage_level", "treated"]
 TYPE_TERMS = ["const", "age", "grade", "male", "head_schooled"]
 
 START = {
-    "wage": 0.001, "grant_ratio": 1.0, "type[1]": 0.0, "type[2]": 1.5, "type[3]": 3.0,
-    "age[boys]": 0.0, "age[girls]": 0.0, "taste[head_schooled]": 0.0,
-    "behind[1]": 0.0, "behind[2]": 0.0, "behind[3+]": 0.0,
-    "secondary[boys]": 0.0, "secondary[girls]": 0.0, "secondary[secondary_km]": 0.0,
-    "terminal[scale]": 5.0, "terminal[slope]": 0.2, "terminal[secondary]": 0.0,
+    "wage": 0.001,
+    "grant_ratio": 1.0,
+    "type[1]": 0.0,
+    "type[2]": 1.5,
+    "type[3]": 3.0,
+    "age[boys]": 0.0,
+    "age[girls]": 0.0,
+    "taste[head_schooled]": 0.0,
+    "behind[1]": 0.0,
+    "behind[2]": 0.0,
+    "behind[3+]": 0.0,
+    "secondary[boys]": 0.0,
+    "secondary[girls]": 0.0,
+    "secondary[secondary_km]": 0.0,
+    "terminal[scale]": 5.0,
+    "terminal[slope]": 0.2,
+    "terminal[secondary]": 0.0,
     **{f"share[{k}:{term}]": 0.0 for k in (2, 3) for term in TYPE_TERMS},
 }
 
@@ -54,7 +68,10 @@ def school_minus_work(p, shift, age, grade, male, head_schooled, km, log_wage_le
             + p["behind[2]"] * (behind == 2)
             + p["behind[3+]"] * (behind >= 3)
             + (GRADES >= PRIMARY)
-            * (jnp.where(male, p["secondary[boys]"], p["secondary[girls]"]) + p["secondary[secondary_km]"] * km)
+            * (
+                jnp.where(male, p["secondary[boys]"], p["secondary[girls]"])
+                + p["secondary[secondary_km]"] * km
+            )
         )
         work = p["wage"] * jnp.exp(log_wage_level + WAGE_AGE_SLOPE * a)
         promoted = jnp.append(later[1:], later[-1])
@@ -72,7 +89,7 @@ def child_loglik(p, enrolled, *child):
     age, grade, male, head_schooled = child[:4]
     shifts = jnp.array([p[f"type[{k}]"] for k in (1, 2, 3)])
     gaps = jax.vmap(lambda shift: school_minus_work(p, shift, *child))(shifts)
-    terms = dict(zip(TYPE_TERMS, (1, age - AGES[0], grade, male, head_schooled)))
+    terms = dict(zip(TYPE_TERMS, (1, age - AGES[0], grade, male, head_schooled), strict=True))
     logits = [0.0] + [sum(p[f"share[{k}:{name}]"] * x for name, x in terms.items()) for k in (2, 3)]
     by_type = jax.nn.log_sigmoid(jnp.where(enrolled, gaps, -gaps))
     return jax.nn.logsumexp(jax.nn.log_softmax(jnp.array(logits)) + by_type)
@@ -86,7 +103,9 @@ loglik_and_gradient = jax.jit(jax.value_and_grad(loglik))
 
 
 def arrays(children):
-    return tuple(jnp.asarray(children[name].to_numpy()) for name in COLUMNS), jnp.asarray(children.enrolled.to_numpy())
+    return tuple(jnp.asarray(children[name].to_numpy()) for name in COLUMNS), jnp.asarray(
+        children.enrolled.to_numpy()
+    )
 
 
 def seconds_per_step(children, repeats=3):
@@ -105,12 +124,18 @@ def fit(children):
     unit = np.array([0.01 if name == "wage" else 1.0 for name in START])  # money in hundreds
 
     def objective(x):
-        value, gradient = loglik_and_gradient(dict(zip(START, x * unit)), *data)
-        return -float(value) / len(children), -np.array([gradient[name] for name in START]) * unit / len(children)
+        value, gradient = loglik_and_gradient(dict(zip(START, x * unit, strict=True)), *data)
+        return -float(value) / len(children), -np.array(
+            [gradient[name] for name in START]
+        ) * unit / len(children)
 
-    bounds = [(0 if name in ("terminal[scale]", "terminal[slope]") else None, None) for name in START]
-    found = minimize(objective, np.array(list(START.values())) / unit, jac=True, method="L-BFGS-B", bounds=bounds)
-    return dict(zip(START, found.x * unit)), -found.fun * len(children), found.nfev
+    bounds = [
+        (0 if name in ("terminal[scale]", "terminal[slope]") else None, None) for name in START
+    ]
+    found = minimize(
+        objective, np.array(list(START.values())) / unit, jac=True, method="L-BFGS-B", bounds=bounds
+    )
+    return dict(zip(START, found.x * unit, strict=True)), -found.fun * len(children), found.nfev
 
 
 if __name__ == "__main__":
@@ -122,4 +147,7 @@ if __name__ == "__main__":
         began = time.perf_counter()
         estimates, value, evaluations = fit(table)
         print(pd.Series(estimates).to_string())
-        print(f"log-likelihood {value:.3f}, {evaluations} evaluations, {time.perf_counter() - began:.0f} s")
+        print(
+            f"log-likelihood {value:.3f}, {evaluations} evaluations, "
+            f"{time.perf_counter() - began:.0f} s"
+        )

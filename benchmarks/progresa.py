@@ -22,7 +22,9 @@ def write_study(directory, estimation=""):
     text = (
         STUDY.replace('"simulated-children.csv"', json.dumps(str(folder() / "children.csv")))
         .replace("simulated = true", "simulated = false")
-        .replace("pass_rates = 0.85", f"pass_rates = {json.dumps(str(folder() / 'pass_rates.csv'))}")
+        .replace(
+            "pass_rates = 0.85", f"pass_rates = {json.dumps(str(folder() / 'pass_rates.csv'))}"
+        )
     )
     path = Path(directory) / "progresa.toml"
     path.write_text(f"{text}\n[estimation]\n{estimation}\n", encoding="utf-8")

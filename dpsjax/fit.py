@@ -1,10 +1,9 @@
 """An estimated model, and all that follows from it."""
 
-import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,8 @@ from dpsjax.engine.model import Model
 from dpsjax.engine.sample import read_sample, rows_apart
 from dpsjax.estimation.estimate import Estimate, Optimum
 from dpsjax.estimation.inference import Flag
-from dpsjax.estimation.people import read_people
+from dpsjax.estimation.people import read_people, row_weights
+from dpsjax.files import write_whole
 from dpsjax.prediction import Forecast, prior_shares, simulate
 from evaluation.errors import InputError
 
@@ -101,10 +101,10 @@ class Fit:
         table["note"] = [self.flags.get(name, "") for name in table.index]
         return table.rename_axis("parameter")
 
-    def summary(self) -> str:
+    def summary(self, warnings: Sequence[str] | None = None) -> str:
         table = self.table().to_string(float_format="{:.4g}".format, na_rep="", index_names=False)
-        warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return "\n".join([*self.headlines(), "", table, "", *warnings]).rstrip()
+        cautions = [f"Warning: {warning}" for warning in warnings or self.warnings]
+        return "\n".join([*self.headlines(), "", table, "", *cautions]).rstrip()
 
     def headlines(self) -> list[str]:
         starts = sum(each.starts for each in self.optima)
@@ -152,7 +152,7 @@ class Fit:
         """Each type's share of the people, with its standard error."""
         frame = self._sample.frame if frame is None else frame
         sample = read_sample(self.model, frame, None, self._person(frame))
-        weights = read_people(sample, frame, *self.weight_columns(frame), None).history_weights
+        weights = read_people(sample, frame, *self._weight_columns(frame), None).history_weights
         shares = prior_shares(self.model, sample, self.theta)
         weighted = shares * (weights / weights.sum())[:, None]
         others = np.eye(shares.shape[1])[None, :, 1:] - shares[:, None, 1:]
@@ -181,7 +181,7 @@ class Fit:
     def save(self, path: str | Path) -> None:
         from dpsjax import storage  # it knows every kind of fit, so it imports this module
 
-        storage.save(self, Path(path))
+        write_whole(Path(path), storage.as_json(self))
 
     @staticmethod
     def load(path: str | Path, model: Model | None = None) -> "Fit":
@@ -202,7 +202,10 @@ class Fit:
         sample = read_sample(self.model, frame, None, self._person(frame))
         return Data(frame, Likelihood(self.model, rows_apart(sample)))
 
-    def weight_columns(self, frame: pd.DataFrame) -> tuple[str | None, str | None]:
+    def row_weights(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.multiply(*row_weights(frame, *self._weight_columns(frame)))
+
+    def _weight_columns(self, frame: pd.DataFrame) -> tuple[str | None, str | None]:
         """New rows may come without the weights that the estimation sample had."""
         weights, frequency = self.columns.weights, self.columns.frequency
         return (weights if weights in frame else None), (frequency if frequency in frame else None)

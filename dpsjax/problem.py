@@ -122,7 +122,7 @@ class Problem:
         columns.refuse_rows(
             self.frame,
             ~np.isfinite(logliks),
-            "At the starting values, the observed choice is unavailable or its utility is no number",
+            "At the starting values, the observed choice is unavailable or has no finite utility",
             "Check those rows, and the model's functions in the states that they lead to.",
         )
         raise InputError(

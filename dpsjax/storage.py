@@ -12,7 +12,6 @@ from dpsjax import __version__
 from dpsjax.engine.model import Model, Parameter
 from dpsjax.estimation.estimate import Estimate, Optimum
 from dpsjax.estimation.inference import Uncertainty
-from dpsjax.files import write_whole
 from dpsjax.fit import Columns, Fit
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.model import SchoolingModel
@@ -37,7 +36,7 @@ def strict_json(content: Any) -> str:
     return json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
 
 
-def save(fit: Fit, path: Path) -> None:
+def as_json(fit: Fit) -> str:
     content = {
         "kind": KIND,
         "format": FORMAT,
@@ -53,7 +52,7 @@ def save(fit: Fit, path: Path) -> None:
             "mean_effect": fit.mean_effect,
             "mean_effect_std_error": fit.mean_effect_std_error,
         }
-    write_whole(path, strict_json(content))
+    return strict_json(content)
 
 
 def load(path: Path, model: Model | None) -> Fit:

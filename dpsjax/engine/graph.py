@@ -35,7 +35,8 @@ class Graph:
 def reachable_graph(model: Model, primitives: Primitives, sample: Sample) -> Graph:
     inputs = example_inputs(model)._replace(covariates=list(sample.covariates[:, 0]))
     observed = np.zeros_like(sample.state)
-    values, successors = [], []
+    values: list[np.ndarray] = []
+    successors = []
     arrivals = np.zeros((0, 0), dtype=np.int64)
     periods = range(sample.period.min(), len(model.periods) + 1)
     first_node = 0

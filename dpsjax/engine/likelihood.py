@@ -76,19 +76,34 @@ class Likelihood:
 
         def run_part(numbers: range) -> list[Any]:
             queued = [
-                function(self.program, theta, self.tables, self._tiles[n], *(weights or ())[n : n + 1], *along)
+                function(
+                    self.program,
+                    theta,
+                    self.tables,
+                    self._tiles[n],
+                    *(weights or ())[n : n + 1],
+                    *along,
+                )
                 for n in numbers
             ]
-            return jax.tree.map(np.asarray, [x[keep] if isinstance(x, tuple) else x for x in queued])
+            return jax.tree.map(
+                np.asarray, [x[keep] if isinstance(x, tuple) else x for x in queued]
+            )
 
         count, size = len(self._tiles), -(-len(self._tiles) // workers())
-        parts = spread(run_part, [range(count)[begin : begin + size] for begin in range(0, count, size)])
+        parts = spread(
+            run_part, [range(count)[begin : begin + size] for begin in range(0, count, size)]
+        )
         return jax.tree.map(lambda *arrays: np.array(arrays), *itertools.chain(*parts))
 
     def logliks(self, theta: np.ndarray) -> ByHistory:
-        if kernels.logliks_and_lane_scores in self._used:  # a wasted gradient costs less than compiling
+        if (
+            kernels.logliks_and_lane_scores in self._used
+        ):  # a wasted gradient costs less than compiling
             unweighted = self.weighted(np.zeros(1)).placed
-            return self.tiling.gather(self.run(kernels.logliks_and_lane_scores, theta, unweighted)[0])
+            return self.tiling.gather(
+                self.run(kernels.logliks_and_lane_scores, theta, unweighted)[0]
+            )
         return self.tiling.gather(self.run(kernels.logliks, theta))
 
     def log_joint(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:
@@ -114,9 +129,13 @@ class WeightedLikelihood:
     placed: list[Array]
 
     def loglik(self, theta: np.ndarray) -> float:
-        return float(np.sum(np.where(self.weights != 0, self.likelihood.logliks(theta), 0) * self.weights))
+        return float(
+            np.sum(np.where(self.weights != 0, self.likelihood.logliks(theta), 0) * self.weights)
+        )
 
-    def loglik_and_lane_scores(self, theta: np.ndarray) -> tuple[float, Float[np.ndarray, "lane parameter"]]:
+    def loglik_and_lane_scores(
+        self, theta: np.ndarray
+    ) -> tuple[float, Float[np.ndarray, "lane parameter"]]:
         """Lanes hold different people, and their scores sum to the gradient."""
         kernel = kernels.logliks_and_lane_scores
         sums, scores = self.likelihood.run(kernel, theta, self.placed, keep=slice(1, None))

@@ -8,6 +8,7 @@ They agree with the library's functions to rounding.
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ EXP = _economised([1 / math.factorial(n) for n in range(18)], -LOG_2 / 2, LOG_2 
 ATANH = _economised([2 / (2 * n + 1) for n in range(20)], 0, 1 / 9, terms=11)
 
 
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
     """Even and odd powers apart, which halves the chain of dependent operations."""
     square = x * x
     even, odd = (
@@ -89,8 +90,8 @@ def share_changes(shares: Sequence[Array], changes: Sequence[Array], mean: Array
 @softmax.defjvp
 def _softmax_derivative(primals: tuple, tangents: tuple) -> tuple:
     log_total, shares = softmax(*primals)
-    mean = average(shares, *tangents)
-    return (log_total, shares), (mean, share_changes(shares, *tangents, mean))
+    mean = average(shares, tangents[0])
+    return (log_total, shares), (mean, share_changes(shares, tangents[0], mean))
 
 
 def logsumexp(terms: Sequence[Array]) -> Array:

@@ -52,7 +52,7 @@ def read_sample(
     state = np.zeros(len(frame), dtype=np.int64)
     for name, grid in model.states.items():
         state = state * len(grid) + columns.positions(frame, name, grid)
-    chosen = _choices(model, frame, choice) if choice else np.zeros_like(state)
+    chosen = chosen_positions(model, frame, choice) if choice else np.zeros_like(state)
     person_of_row, step_of_row, first_row = _people(frame, person, model.period, period)
     people = len(first_row)
 
@@ -105,7 +105,7 @@ def rows_apart(sample: Sample) -> Sample:
     )
 
 
-def _choices(model: Model, frame: pd.DataFrame, name: str) -> np.ndarray:
+def chosen_positions(model: Model, frame: pd.DataFrame, name: str) -> np.ndarray:
     """The column holds the choices' names, or their positions in the model's list."""
     given = columns.complete(frame, name)
     codes = {choice: code for code, choice in enumerate(model.choices)}

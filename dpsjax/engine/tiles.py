@@ -2,7 +2,7 @@
 
 Profiles that start from similar states form a group and are solved side by side, one to a *lane*.
 An *item* is a node that some member of a group can reach. A tile holds the items of a few groups,
-latest period first, in *blocks* that do not span periods. It has a *slot* for each of their histories.
+latest period first, in *blocks* that do not span periods, and a *slot* for each of their histories.
 """
 
 import math
@@ -89,7 +89,7 @@ def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Ti
     count = min(count, group.max() + 1)
 
     item_group, item_node = _reach(graph, group[sample.profile])
-    # Dealing ignores the choices, and slots are rounded up, so that redrawn outcomes keep the shape.
+    # Dealing ignores the choices, and slots are rounded up, so redrawn outcomes keep the shape.
     cells = np.unique(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
     tile_of_group, turn_of_group = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
     covariates = np.empty((count, len(sample.covariates), turn_of_group.max() + 1, lanes))

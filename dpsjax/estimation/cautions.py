@@ -15,7 +15,7 @@ CLOSE = 2.0  # in log-likelihood
 MEANINGS: dict[Flag, str] = {
     "runs off": "Runaway parameters: {}. They are very large, and the likelihood has flattened "
     "out, so its maximum may lie at infinity. Use a prior, or fix or bound them.",
-    "not identified": "The data do not identify {}: the likelihood is flat there. Fix or drop them.",
+    "not identified": "The data do not identify {}: the likelihood is flat there.",
     "set by the prior": "Set more by the prior than by the data: {}.",
     "on a bound": "On a bound: {}. They get no standard errors, and the others take them as known.",
 }

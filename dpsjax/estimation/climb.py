@@ -1,7 +1,7 @@
 """The default optimiser, and the exact Newton steps that finish every optimiser's work."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -26,14 +26,14 @@ def climb(objective: Objective, at: Evaluation) -> Evaluation:
     The scores' outer product is good far from a maximum, but only linearly convergent, and wrong
     where the model is; BFGS is the reverse. Their blend takes a quarter of the steps of either.
     """
-    lanes, free = at.lane_scores.shape
-    if lanes >= 4 * free:
-        return _ascend(objective, at, lambda now, _: objective.lane_information(now), ROUGHLY)
 
-    def every_fifth(now: Evaluation, steps: int) -> Square | None:
+    def guide(now: Evaluation, steps: int) -> Square | None:
+        lanes, free = now.lane_scores.shape
+        if lanes >= 4 * free:
+            return objective.lane_information(now)
         return None if steps % 5 else objective.score_information(now.point)
 
-    return _ascend(objective, at, every_fifth, ROUGHLY)
+    return _ascend(objective, at, cast(Square, guide(at, 0)), guide, ROUGHLY)
 
 
 class Summit(NamedTuple):
@@ -66,9 +66,7 @@ def finish(objective: Objective, at: Evaluation) -> Summit:
         if not EXACTLY < summit.gain_left < np.inf:
             break
         exact = summit.curvature.information + objective.space.precision
-        at = _ascend(
-            objective, summit.at, lambda _, steps, h=exact: None if steps else h, EXACTLY / 100
-        )  # type: ignore[misc]
+        at = _ascend(objective, summit.at, exact, lambda *_: None, EXACTLY / 100)
         if at is summit.at:
             break
         summit = judge(objective, at)
@@ -80,12 +78,12 @@ def finish(objective: Objective, at: Evaluation) -> Summit:
 def _ascend(
     objective: Objective,
     at: Evaluation,
+    curvature: Square,
     guide: Callable[[Evaluation, int], Square | None],
     tolerance: float,
 ) -> Evaluation:
-    """`guide(evaluation, steps taken)` gives the first curvature, and any to blend in later."""
-    curvature, radius, steps = guide(at, 0), 1.0, 0
-    assert curvature is not None
+    """`guide(evaluation, steps taken)` may give a fresh estimate of the curvature, to blend in."""
+    radius, steps = 1.0, 0
     for _ in range(MOST_STEPS):
         step = best_step(objective.space, at, curvature, radius)
         stalled = step.gain < min(tolerance, EXACTLY) and step.length > 0.9 * radius
@@ -110,7 +108,7 @@ def _ascend(
 
 
 def _secant_update(curvature: Square, move: Point, change: Point) -> Square:
-    """BFGS with Powell's damping. Along a direction that curves upward, only the slope is matched."""
+    """BFGS with Powell's damping. Where the model curves upward, his symmetric update instead."""
     expected = curvature @ move
     modelled, seen = move @ expected, move @ change
     if modelled <= 0:

@@ -38,7 +38,7 @@ def infer(
     """Errors hold parameters that sit on a bound there. Away from a maximum there are none."""
     point, size = summit.at.point, len(space.names)
     inside = (point > space.lower) & (point < space.upper)
-    flags: dict[str, Flag] = {name: "fixed" for name in np.array(space.names)[~space.free].tolist()}
+    flags: dict[str, Flag] = dict.fromkeys(np.array(space.names)[~space.free].tolist(), "fixed")
     names = np.array(space.free_names, dtype=str)
     flags |= dict.fromkeys(names[~inside].tolist(), "on a bound")
     if not inside.any():

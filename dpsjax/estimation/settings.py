@@ -16,7 +16,7 @@ class EstimationSettings(Settings):
     start: dict[str, float] = {}
     fixed: dict[str, float] = {}
     bounds: dict[str, tuple[Any, Any]] = {}
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @field_validator("prior", mode="before")
     @classmethod

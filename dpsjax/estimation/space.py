@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,7 @@ def parameter_space(
     own = len(declared)
     declared += [Parameter(scale=scale, by_type=True) for scale in share_scales]
     table = pd.DataFrame(
-        _overridden(name, each, start, fixed, bounds)
+        vars(_overridden(name, each, start, fixed, bounds))
         for name, each in zip(names, declared, strict=True)
     )
     given, free = table["start"].to_numpy(float), ~table["fixed"].to_numpy(bool)
@@ -139,7 +140,8 @@ def _overridden(
 ) -> Parameter:
     low, high = bounds.get(name, (None, None))
     lower, upper = declared.lower if low is None else low, declared.upper if high is None else high
-    value = np.clip(declared.start, lower, upper) if name in bounds else declared.start
+    value = cast(float, declared.start)
+    value = min(max(value, lower), upper) if name in bounds else value
     value = fixed.get(name, value if declared.fixed else start.get(name, value))
     if not lower <= value <= upper or not np.isfinite(value):
         raise InputError(
@@ -154,7 +156,7 @@ def _overridden(
 def _scales_from_scores(
     likelihood: Likelihood, weights: np.ndarray, theta: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:
-    """The change that moves a typical person's log-likelihood by a half, as a unit of utility does."""
+    """The change that moves a typical log-likelihood by a half, as a unit of utility does."""
     scores = np.nan_to_num(likelihood.scores(theta, np.eye(len(theta))[positions]))
     size = np.sqrt(np.average(scores**2, axis=0, weights=weights))
     fallback = np.maximum(1, np.abs(theta[positions]))  # where the start gives no slope at all

@@ -76,7 +76,7 @@ def parameters(
 
     money = scale(offers(c, rows))
     treated = rows[c.treatment] * weights > 0 if c.treatment else np.zeros(len(frame), dtype=bool)
-    by_sex = c.grant.table(c.ages, c.last_grade).any(axis=(1, 2))
+    by_sex = c.grant.table(c.ages, c.last_grade).sum(axis=(1, 2))
     anyone_paid = by_sex[rows[c.male][treated].astype(int)].any()
     means = {name: float(np.average(x, weights=weights)) for name, x in terms.items()}
     means["wage"] = -float(np.average(offers(c, rows), weights=weights))

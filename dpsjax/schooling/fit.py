@@ -9,7 +9,6 @@ import pandas as pd
 
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.estimation.estimate import Optimum
-from dpsjax.estimation.people import row_weights
 from dpsjax.fit import Data, Fit
 from dpsjax.prediction import Forecast
 from dpsjax.schooling import calibration
@@ -61,7 +60,7 @@ class SchoolingFit(Fit):
     def of(cls, fit: Fit, schooling: SchoolingModel) -> "SchoolingFit":
         bare = cls(fit.model, fit.columns, fit.estimate, fit.data, schooling, np.nan, None)
         frame, scenarios = bare._scenarios(None, None)
-        weights = bare._weights(frame)
+        weights = bare.row_weights(frame)
 
         def with_effect(optimum: Optimum) -> Optimum:
             effects = scenarios.by_row(np.array(list(optimum.params.values())))
@@ -84,7 +83,7 @@ class SchoolingFit(Fit):
     def effects(
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None, std_errors: bool = True
     ) -> pd.DataFrame:
-        """For each row: enrolment `without_grant` and `with_grant`, the `effect`, its `std_error`."""
+        """Each row's enrolment `without_grant` and `with_grant`, `effect` and `std_error`."""
         frame, (without, given) = self._scenarios(frame, grant)
         table = pd.DataFrame(
             {"without_grant": without.by_row(self.theta), "with_grant": given.by_row(self.theta)},
@@ -100,7 +99,7 @@ class SchoolingFit(Fit):
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
     ) -> Effect:
         frame, scenarios = self._scenarios(frame, grant)
-        return self._average(scenarios, self._weights(frame))
+        return self._average(scenarios, self.row_weights(frame))
 
     def effects_by(
         self, by: str | Sequence[str], frame: pd.DataFrame | None = None, *, grant: Schedule = None
@@ -108,7 +107,7 @@ class SchoolingFit(Fit):
         """The mean `effect` and its `std_error` in each group of rows."""
         frame, scenarios = self._scenarios(frame, grant)
         keys = [columns.complete(frame, name).to_numpy() for name in np.atleast_1d(by)]
-        weights = pd.Series(self._weights(frame))
+        weights = pd.Series(self.row_weights(frame))
         groups = weights.where(weights > 0).groupby(keys)
 
         def average(members: pd.Series) -> pd.Series:
@@ -144,9 +143,6 @@ class SchoolingFit(Fit):
                 table = Grant.model_validate(grant).table(c.ages, c.last_grade)
             likelihood = likelihood.with_tables({"grant": table})
         return frame, Scenarios.of(likelihood)
-
-    def _weights(self, frame: pd.DataFrame) -> np.ndarray:
-        return np.multiply(*row_weights(frame, *self.weight_columns(frame)))
 
     def _average(self, scenarios: Scenarios, weights: np.ndarray) -> Effect:
         estimate = float(np.average(scenarios.by_row(self.theta), weights=weights))

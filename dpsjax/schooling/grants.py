@@ -33,7 +33,7 @@ class Grant(Settings):
             for key, amount in sorted((self.all or amounts or {}).items()):
                 if key not in keys:
                     raise InputError(
-                        f"The grant names {self.by} {key}, outside the model's {keys[0]} to {keys[-1]}."
+                        f"The grant names {self.by} {key}, outside {keys[0]} to {keys[-1]}."
                     )
                 if self.by == "grade":
                     of_sex[:, key - 1] = amount

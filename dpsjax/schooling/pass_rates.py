@@ -15,7 +15,7 @@ SHRINKAGE = 10.0  # a cell of this many children counts as much as the rate it i
 
 
 class PassHistory(Settings):
-    """The columns that say how last year went: `passed`, or grades completed `before` and `after`."""
+    """Columns on the last school year: `passed`, or grades completed `before` and `after` it."""
 
     passed: str | None = None
     before: str | None = None

@@ -13,7 +13,7 @@ from dpsjax.schooling.model import SchoolingModel
 
 CHILDREN_A_VILLAGE = 80
 
-# Invented. They give falling enrolment from 12, and a grant that raises it by about 0.04.
+# Invented. They give falling enrolment with age, and a grant that raises it by about 0.06.
 TRUTH = {
     "wage": 0.003,
     "grant_ratio": 1.5,
@@ -68,6 +68,7 @@ def children_before_choosing(count: int, seed: int) -> pd.DataFrame:
 def with_enrolment(
     model: SchoolingModel, params: Mapping[str, float], children: pd.DataFrame, seed: int
 ) -> pd.DataFrame:
+    """Use another seed than the children's, or their shocks would repeat their covariates."""
     drawn = simulate(model, params, children, seed=seed, choice="enrolled")
     return drawn.drop(columns="simulated_type")
 

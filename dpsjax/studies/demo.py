@@ -24,7 +24,7 @@ def demo_model() -> SchoolingModel:
 def write_demo(folder: Path, count: int, seed: int) -> tuple[Path, float]:
     """The study file's path, and the true mean effect. Files that a user has edited are kept."""
     model = demo_model()
-    children = with_enrolment(model, TRUTH, children_before_choosing(count, seed), seed)
+    children = with_enrolment(model, TRUTH, children_before_choosing(count, seed), seed + 1)
     files = {
         folder / "simulated-children.csv": children.to_csv(index=False, lineterminator="\n"),
         folder / "study.toml": STUDY,

@@ -1,0 +1,3 @@
+from dpsjax.cli import app
+
+app(prog_name="dpsjax")

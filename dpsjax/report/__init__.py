@@ -1,0 +1,1 @@
+"""Results on disk: JSON, a page, tables and figures."""
