@@ -12,7 +12,7 @@ import pandas as pd
 from evaluation import columns
 from evaluation.errors import InputError
 
-LONGEST = 2000
+LONGEST, MOST_PARTS = 2000, 400
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -51,6 +51,8 @@ class Expression:
         except (SyntaxError, ValueError) as error:
             raise InputError(f'Cannot read the expression "{text}": {error.args[0]}.') from None
         nodes = list(ast.walk(self._tree))
+        if len(nodes) > MOST_PARTS:
+            raise InputError(f'The expression "{text[:40]}..." is too long. Derive it in steps.')
         self._constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
         allowed = all(isinstance(node, (*SYNTAX, *OPERATORS)) for node in nodes)
         if not allowed or not all(isinstance(x, int | float | str) for x in self._constants):

@@ -12,18 +12,19 @@ FIRST_DATA_LINE = 2
 def read_table(path: str | Path) -> pd.DataFrame:
     """Read a CSV file, compressed or not. Rows are labelled as a spreadsheet numbers them."""
     try:
-        # The default parser of floats can be off in the last digit.
-        frame = pd.read_csv(
-            path, skip_blank_lines=False, float_precision="round_trip", low_memory=False
-        )
+        # Read as data, the first lines reveal repeated names, and rows longer than the header.
+        header = pd.read_csv(path, header=None, nrows=2, dtype=str).iloc[0].dropna().str.strip()
+        frame = pd.read_csv(path, skip_blank_lines=False, low_memory=False)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (ValueError, EOFError) as error:
         cause = str(error).strip()
-        raise InputError(f"Cannot read {path} as CSV: {cause}. Save it as CSV UTF-8.") from None
-    if not isinstance(frame.index, pd.RangeIndex):
-        raise InputError(f"The rows of {path} have more fields than its first line has names.")
+        raise InputError(
+            f"Cannot read {path} as CSV: {cause}. Save it as CSV UTF-8, with commas."
+        ) from None
     if frame.shape[1] < 2:
         raise InputError(f"{path} needs column names on its first line, separated by commas.")
+    if header.duplicated().any():  # pandas would rename the second without a word
+        raise InputError(f"{path} has two columns named '{header[header.duplicated()].iloc[0]}'.")
     frame.index += FIRST_DATA_LINE
     return frame.rename(columns=str.strip).dropna(how="all")

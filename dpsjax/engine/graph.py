@@ -1,18 +1,14 @@
 """The states that can be reached from observed ones, and the moves between them."""
 
-import functools
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 
 from dpsjax.engine.model import Model
 from dpsjax.engine.precision import in_float64
-from dpsjax.engine.primitives import Inputs, Primitives, example_inputs
+from dpsjax.engine.primitives import Primitives
+from dpsjax.engine.probe import Probe
 from dpsjax.engine.sample import Sample
-from evaluation.errors import InputError
-
-BATCH = 1024  # states a call: one shape, so that `moves` compiles once
 
 Edges = tuple[tuple[int, ...], ...]
 
@@ -33,7 +29,7 @@ class Graph:
 
 @in_float64
 def reachable_graph(model: Model, primitives: Primitives, sample: Sample) -> Graph:
-    inputs = example_inputs(model)._replace(covariates=list(sample.covariates[:, 0]))
+    probe = Probe(model, primitives, sample)
     observed = np.zeros_like(sample.state)
     values: list[np.ndarray] = []
     successors = []
@@ -49,7 +45,8 @@ def reachable_graph(model: Model, primitives: Primitives, sample: Sample) -> Gra
         values.append(_decode(model, period, states))
         first_node += len(states)
         if period != periods[-1]:
-            arrivals, branch_counts = _arrivals(model, primitives, inputs, values[-1])
+            arrivals, branch_counts = probe.arrivals(values[-1])
+    probe.check_terminal(values[-1])
 
     by_branch = np.concatenate(successors, axis=1)
     distinct: dict[bytes, int] = {}
@@ -69,48 +66,3 @@ def _decode(model: Model, period: int, states: np.ndarray) -> np.ndarray:
         states, position = np.divmod(states, len(grid))
         values.append(np.asarray(grid)[position])
     return np.array([np.full(len(states), model.periods[0] + period), *reversed(values)])
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _moves(primitives: Primitives, inputs: Inputs) -> tuple:
-    def one(scalars: Inputs) -> tuple:
-        return primitives.next_states(scalars), primitives.chances(scalars)
-
-    return jax.vmap(one, (Inputs(0, None, None, None, None),))(inputs)
-
-
-def _arrivals(
-    model: Model, primitives: Primitives, inputs: Inputs, values: np.ndarray
-) -> tuple[np.ndarray, list[int]]:
-    """Next states [branch, node], and each choice's number of branches."""
-    count = values.shape[1]
-    padded = np.pad(values, ((0, 0), (0, -count % BATCH)), mode="edge")
-    batches = [
-        _moves(primitives, inputs._replace(state=list(batch)))
-        for batch in np.split(padded, padded.shape[1] // BATCH, axis=1)
-    ]
-    next_states, chances = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
-
-    def place(wrong: np.ndarray) -> str:
-        found = zip(model.variables, values[:, wrong.argmax()], strict=True)
-        return ", ".join(f"{name} = {value}" for name, value in found)
-
-    for choice, branches in zip(model.choices, chances, strict=True):
-        wrong = ~(np.abs(sum(branches) - 1) < 1e-9) | (np.min(branches, axis=0) < 0)
-        if wrong.any():
-            shown = [float(each[wrong.argmax()]) for each in branches]
-            raise InputError(
-                f"After '{choice}' at {place(wrong)}, `moves` gives the probabilities {shown}. "
-                "They must be non-negative and sum to 1."
-            )
-    arrivals = np.zeros((len(next_states), count), dtype=np.int64)
-    for arrival, branch in zip(arrivals, next_states, strict=True):
-        for (name, grid), following in zip(model.states.items(), branch, strict=True):
-            wrong = ~np.isin(following, grid)
-            if wrong.any():
-                raise InputError(
-                    f"From {place(wrong)}, `moves` leads to {name} = {following[wrong][0]}, which "
-                    "is off its grid. Widen the grid, or cap the move with jnp.minimum."
-                )
-            arrival[:] = arrival * len(grid) + np.searchsorted(grid, following)
-    return arrivals, [len(each) for each in chances]

@@ -22,6 +22,9 @@ LaneTheta = Float[Array, "parameter lane"]
 BySlot = Float[Array, " slot"]
 Tables = Mapping[str, Array]
 
+# The log probability of an unavailable choice: minus infinity for every type would mix to NaN.
+IMPOSSIBLE = -1e100
+
 
 class Program(NamedTuple):
     """All that is fixed when a kernel compiles."""
@@ -84,6 +87,7 @@ def _log_joint(program: Program, theta: LaneTheta, tables: Tables, tile: Tile) -
     chosen = jnp.zeros(())
     for code, log_choice in enumerate(_log_choices(program, theta, tables, tile)):
         chosen = jnp.where(tile.choice == code, log_choice, chosen)
+    chosen = jnp.where(chosen < IMPOSSIBLE, IMPOSSIBLE, chosen)
     shares = _log_shares(program, theta, tile)
     return [share + steps.sum(axis=0) for share, steps in zip(shares, chosen, strict=True)]
 
@@ -97,8 +101,8 @@ def logliks(program: Program, theta: Theta, tables: Tables, tile: Tile) -> BySlo
 
 
 def weighted_sum(logliks: BySlot, weights: BySlot) -> Array:
-    """A history of no weight counts for nothing, even if it is impossible."""
-    return jnp.where(weights != 0, logliks, 0) @ weights
+    """An impossible history makes it minus infinity, unless it has no weight."""
+    return jnp.where(weights != 0, jnp.where(logliks <= IMPOSSIBLE, -jnp.inf, logliks), 0) @ weights
 
 
 def logliks_and_lane_scores(

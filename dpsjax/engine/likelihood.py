@@ -15,9 +15,9 @@ from dpsjax.engine.graph import reachable_graph
 from dpsjax.engine.model import Model
 from dpsjax.engine.precision import checked_tables, in_float64
 from dpsjax.engine.primitives import primitives_of
-from dpsjax.engine.runner import compiled, on_cpu, spread, workers
+from dpsjax.engine.runner import compiled, spread, workers
 from dpsjax.engine.sample import Sample
-from dpsjax.engine.tiles import ACCELERATOR_SIZES, CPU_SIZES, cut_into_tiles
+from dpsjax.engine.tiles import cut_into_tiles, sizes_for_device
 from evaluation.errors import InputError, suggestion
 
 ByHistory = Float[np.ndarray, " history"]
@@ -33,8 +33,7 @@ class Likelihood:
         self.model, self.sample = model, sample
         primitives = primitives_of(model)
         self.graph = reachable_graph(model, primitives, sample)
-        sizes = CPU_SIZES if on_cpu() else ACCELERATOR_SIZES
-        self.tiling = cut_into_tiles(sample, self.graph, model.types.count, sizes)
+        self.tiling = cut_into_tiles(sample, self.graph, model.types.count, sizes_for_device())
         self.program = kernels.Program(primitives, self.graph.edges)
         self._tiles = jax.device_put([self.tiling.tile(n) for n in range(self.tiling.count)])
         self.tables = jax.device_put(checked_tables(model.tables))
@@ -97,14 +96,12 @@ class Likelihood:
         return jax.tree.map(lambda *arrays: np.array(arrays), *itertools.chain(*parts))
 
     def logliks(self, theta: np.ndarray) -> ByHistory:
-        if (
-            kernels.logliks_and_lane_scores in self._used
-        ):  # a wasted gradient costs less than compiling
-            unweighted = self.weighted(np.zeros(1)).placed
-            return self.tiling.gather(
-                self.run(kernels.logliks_and_lane_scores, theta, unweighted)[0]
-            )
-        return self.tiling.gather(self.run(kernels.logliks, theta))
+        with_gradient = kernels.logliks_and_lane_scores
+        if with_gradient in self._used:  # a wasted gradient costs far less than compiling
+            by_slot = self.run(with_gradient, theta, self.weighted(np.zeros(1)).placed)[0]
+        else:
+            by_slot = self.run(kernels.logliks, theta)
+        return self.tiling.gather(np.where(by_slot <= kernels.IMPOSSIBLE, -np.inf, by_slot))
 
     def log_joint(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:
         return self.tiling.gather(self.run(kernels.log_joint, theta))
@@ -129,9 +126,8 @@ class WeightedLikelihood:
     placed: list[Array]
 
     def loglik(self, theta: np.ndarray) -> float:
-        return float(
-            np.sum(np.where(self.weights != 0, self.likelihood.logliks(theta), 0) * self.weights)
-        )
+        counted = self.weights != 0
+        return float(np.sum(self.likelihood.logliks(theta)[counted] * self.weights[counted]))
 
     def loglik_and_lane_scores(
         self, theta: np.ndarray

@@ -1,6 +1,6 @@
 """A user's functions of one person in one state, checked and applied to arrays of them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -106,7 +106,7 @@ class Primitives:
         if self.moves is None:
             return [[(1.0, {})] for _ in self.choices]
         moves = self._by_choice("moves", self._call(self.moves, inputs))
-        return [[(1.0, move)] if isinstance(move, Mapping) else list(move) for move in moves]
+        return [_as_branches(move) for move in moves]
 
     def chances(self, inputs: Inputs) -> tuple[tuple[Array, ...], ...]:
         branches = self._branches(inputs)
@@ -157,6 +157,21 @@ def _on_grid(function: Callable[[Inputs], list[Array]], varies: Any, inputs: Inp
         array.reshape(len(array), types if typed else 1, lanes if personal else 1)
         for array, (typed, personal) in zip(arrays, varies, strict=True)
     ]
+
+
+def _as_branches(move: Any) -> list[tuple[Any, Mapping[str, Any]]]:
+    match move:
+        case Mapping():
+            return [(1.0, move)]
+        case [*pairs] if pairs and all(
+            isinstance(pair, Sequence) and len(pair) == 2 and isinstance(pair[1], Mapping)
+            for pair in pairs
+        ):
+            return pairs
+    raise InputError(
+        "For each choice, `moves` must give a dict of next states, or a list of "
+        "(probability, dict of next states)."
+    )
 
 
 def _number(what: str, value: Any) -> Array:
@@ -215,7 +230,13 @@ def primitives_of(model: Model) -> Primitives:
 
 def _sources(function: Callable[[Inputs], Any], inputs: Inputs) -> Any:
     """For each output, the set of (kind, name) of the inputs from which it is computed."""
-    traced, outputs = jax.make_jaxpr(function, return_shape=True)(inputs)
+    try:
+        traced, outputs = jax.make_jaxpr(function, return_shape=True)(inputs)
+    except jax.errors.JAXTypeError as error:
+        raise InputError(
+            "The model's functions must be plain JAX: use jnp.where in place of `if`, jax.numpy in "
+            "place of numpy and math, and Model(tables=...) for arrays that a state indexes."
+        ) from error
     _refuse_narrow_floats(traced.jaxpr)
     paths: list[Any] = [path for path, _ in jax.tree.leaves_with_path(inputs)]
     reached = {

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dpsjax.engine.graph import Graph
+from dpsjax.engine.runner import on_cpu
 from dpsjax.engine.sample import ABSENT, Sample
 
 
@@ -25,8 +26,12 @@ class Sizes(NamedTuple):
     block_overhead: int  # the cost of one more turn of the solver's loop
 
 
-CPU_SIZES = Sizes(tile=300_000, lanes=32, block_overhead=150)  # a tile stays in the cache
-ACCELERATOR_SIZES = Sizes(tile=128_000_000, lanes=1024, block_overhead=1_000_000)
+def sizes_for_device() -> Sizes:
+    if on_cpu():
+        return Sizes(tile=300_000, lanes=32, block_overhead=150)  # a tile stays in the cache
+    return Sizes(tile=128_000_000, lanes=1024, block_overhead=1_000_000)
+
+
 FEWEST_LANES = 192  # over all tiles, as the optimiser estimates curvature from their scores
 
 

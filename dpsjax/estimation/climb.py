@@ -102,7 +102,8 @@ def _ascend(
             at, steps = trial, steps + 1
             if (fresh := guide(at, steps)) is not None:
                 curvature = (1 - PULL) * curvature + PULL * fresh
-        if delivered > -5:
+        # A step that overshot an upward curve must not talk the model out of it.
+        if at is trial or (delivered > -5 and move @ curvature @ move > 0):
             curvature = _secant_update(curvature, move, change)
     return at
 

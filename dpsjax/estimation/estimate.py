@@ -17,7 +17,7 @@ from dpsjax.estimation.search import Peak, Progress, Search, merged
 from dpsjax.estimation.settings import EstimationSettings
 
 CONTENDERS, CONTENDING = 3, 0.5  # Newton steps go to so many maxima, this near the best
-SENSITIVITY_FACTOR, SENSITIVITY_STARTS = 3, 4
+SENSITIVITY_FACTOR, SENSITIVITY_STARTS = 3, 6
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def fit_report(fit: SchoolingFit, simulated: bool, true_effect: float | None) ->
                 "How well the model fits",
                 logliks,
                 "The static logit has the model's terms, the wage offer, the grant, the type-share "
-                "terms, age squared and the entry to secondary school. "
+                "terms, and the ends of primary and secondary school. "
                 "Cell means have one probability for each age, sex, grade and arm.",
             ),
             figures.enrolment(by_age, "age", "Age", simulated),
@@ -96,6 +96,10 @@ def _effects(
         for x in fit.estimate.other_priors
     ]
     note = "Enrolment with everyone entitled to the schedule from now on, less that with nobody."
+    if fit.estimate.other_priors:
+        note += (
+            " Other priors are climbed from the highest maxima below, with no search of their own."
+        )
     if within and overall:
         rows.append(("Experiment, within age, sex and grade", within.estimate, within.std_error))
         rows.append(("Experiment, difference in means", overall.estimate, overall.std_error))

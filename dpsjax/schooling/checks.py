@@ -46,8 +46,8 @@ class Checks:
             *(columns.numbers(self.frame, name) for name in c.type_shares),
             calibration.offers(c, rows),
             self.treated * schedule,
-            rows[c.age] ** 2,
             rows[c.grade] == c.primary_grades,
+            rows[c.grade] == c.secondary_grades,
         ]
         cells = self._cells + [str(c.treatment)] * bool(np.ptp(self.treated))
         free = sum(fit.flags.get(name) != "fixed" for name in fit.params)

@@ -1,0 +1,97 @@
+"""Tries a model's functions on given states: where they lead, and whether they are sound."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from dpsjax.engine.model import Model
+from dpsjax.engine.primitives import Inputs, Primitives, example_inputs
+from dpsjax.engine.sample import Sample
+from evaluation.errors import InputError
+
+BATCH = 1024  # states a call: one shape, so that it compiles once
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
+    """Next states and their chances; bad indexing in a period, and in the terminal value."""
+
+    def in_period(scalars: Inputs) -> tuple:
+        return primitives.next_states(scalars), primitives.flows(scalars).chances
+
+    def checked(function: Any) -> Any:
+        # JAX would clamp an index that is out of range, and so give a wrong value without a word.
+        batched = jax.vmap(function, (Inputs(0, 0, None, None, None),))
+        return checkify.checkify(batched, checkify.index_checks)(inputs)
+
+    (fault, moves), (terminal_fault, _) = checked(in_period), checked(primitives.terminal_value)
+    return moves, fault, terminal_fault
+
+
+class Probe:
+    """It uses the starting values, and in turn the people with each covariate's extremes.
+
+    `values` are [variable, node]: the period and states as the user's functions see them.
+    """
+
+    def __init__(self, model: Model, primitives: Primitives, sample: Sample) -> None:
+        self._model, self._primitives = model, primitives
+        people = sample.covariates
+        extremes = np.resize([0, *people.argmin(axis=1), *people.argmax(axis=1)], BATCH)
+        self._inputs = example_inputs(model)._replace(covariates=list(people[:, extremes]))
+
+    def arrivals(self, values: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        """Each next state's position [branch, node], and each choice's number of branches."""
+        model, count = self._model, values.shape[1]
+        batches = self._try(values, terminal=False)
+        next_states, chances = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
+        for choice, branches in zip(model.choices, chances, strict=True):
+            wrong = ~(np.abs(sum(branches) - 1) < 1e-9) | (np.min(branches, axis=0) < 0)
+            if wrong.any():
+                shown = [float(each[wrong.argmax()]) for each in branches]
+                raise InputError(
+                    f"After '{choice}' at {self._place(values[:, wrong.argmax()])}, `moves` gives "
+                    f"the probabilities {shown}. They must be non-negative and sum to 1."
+                )
+        arrivals = np.zeros((len(next_states), count), dtype=np.int64)
+        for arrival, branch in zip(arrivals, next_states, strict=True):
+            for (name, grid), following in zip(model.states.items(), branch, strict=True):
+                wrong = ~np.isin(following, grid)
+                if wrong.any():
+                    raise InputError(
+                        f"From {self._place(values[:, wrong.argmax()])}, `moves` leads to {name} = "
+                        f"{following[wrong][0]}, which is off its grid. Widen the grid, or cap the "
+                        "move with jnp.minimum."
+                    )
+                arrival[:] = arrival * len(grid) + np.searchsorted(grid, following)
+        return arrivals, [len(each) for each in chances]
+
+    def check_terminal(self, values: np.ndarray) -> None:
+        self._try(values, terminal=True)
+
+    def _try(self, values: np.ndarray, terminal: bool) -> list[Any]:
+        def attempt(nodes: np.ndarray) -> tuple[Any, bool]:
+            inputs = self._inputs._replace(state=list(values[:, nodes]))
+            moves, *faults = _try_batch(self._primitives, inputs)
+            return moves, faults[terminal].get() is not None
+
+        count, found = values.shape[1], []
+        for begin in range(0, count, BATCH):
+            nodes = np.arange(begin, begin + BATCH) % count
+            moves, faulty = attempt(nodes)
+            if faulty:
+                node = next(node for node in nodes if attempt(np.full(BATCH, node))[1])
+                raise InputError(
+                    f"The model reads beyond the end of an array at {self._place(values[:, node])}"
+                    ". Lengthen the array, or cap the index with jnp.minimum."
+                )
+            found.append(moves)
+        return found
+
+    def _place(self, values: np.ndarray) -> str:
+        return ", ".join(
+            f"{name} = {x}" for name, x in zip(self._model.variables, values, strict=True)
+        )

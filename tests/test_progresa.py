@@ -1,0 +1,41 @@
+"""On the real data, where DPSJAX_DATA names it."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from benchmarks import progresa
+from dpsjax.report.schooling import fit_report
+
+pytestmark = pytest.mark.usefixtures("progresa_data")
+
+
+def test_likelihood_and_gradient_agree_with_plain_jax(tmp_path):
+    from benchmarks import plain_jax
+
+    problem, generator = progresa.problem(tmp_path), np.random.default_rng(0)
+    for _ in range(3):
+        params = {
+            name: start + generator.normal() * (0.002 if name == "wage" else 0.5)
+            for name, start in plain_jax.START.items()
+        }
+        with jax.enable_x64():
+            expected, slopes = plain_jax.loglik_and_gradient(
+                params, *plain_jax.arrays(problem.frame)
+            )
+        value, gradient = problem.loglik_and_gradient(params)
+        assert_allclose(value, expected, rtol=1e-9)
+        assert_allclose(list(gradient.values()), [slopes[name] for name in gradient], rtol=1e-7)
+
+
+def test_two_seeds_agree_and_the_report_is_frank(tmp_path):
+    problem = progresa.problem(tmp_path)
+    fit, other = problem.fit(seed=1), problem.fit(seed=2)
+    assert fit.converged
+    assert abs(fit.loglik - other.loglik) < 0.05
+    assert abs(fit.mean_effect - other.mean_effect) < 0.001
+    report = fit_report(fit, simulated=False, true_effect=None)
+    effects = report.parts[0].frame.set_index("source")["effect"]
+    assert_allclose(effects["Experiment, difference in means"], 0.03978825, atol=1e-8)
+    assert any("misspecified" in warning for warning in report.warnings)
