@@ -91,7 +91,8 @@ def whole_process(estimation, seed):
     if not results["converged"]:
         raise RuntimeError("The fit did not converge, so its time does not count.")
     print(
-        f"  seed {seed}: {took:.1f} s, log-likelihood {results['loglik']:.3f}, mean effect {results['mean_effect']:.5f}"
+        f"  seed {seed}: {took:.1f} s, log-likelihood {results['loglik']:.3f}, "
+        f"mean effect {results['mean_effect']:.5f}"
     )
     return took
 

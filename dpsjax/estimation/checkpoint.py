@@ -15,15 +15,15 @@ PATTERN = "start-*.json"
 
 
 def remembering(optimizer: Optimizer, folder: Path) -> Optimizer:
-    """A climb is filed under the objective's value and gradient at its start, to the last bit.
+    """A climb is filed under the objective's value at its start, and must give its value at the end.
 
-    Other data, another model or other settings change those, so a stale file is never found.
+    Other data, another model or other settings change those, so a stale file is never used.
     """
 
     def climb(objective: Objective, at: Evaluation) -> Evaluation:
         space = objective.space
         digest = hashlib.sha256(f"{__version__} {optimizer.__module__} {at.value!r}".encode())
-        for array in (at.point, at.gradient, space.lower, space.upper, space.precision):
+        for array in (at.point, space.lower, space.upper, space.precision):
             digest.update(array.tobytes())
         path = folder / PATTERN.replace("*", digest.hexdigest()[:32])
         if (recalled := _recall(objective, path)) is not None:
