@@ -148,6 +148,20 @@ def test_an_index_beyond_a_table_is_refused_not_clamped():
         Problem(model, careers.people(20), choice="choice")
 
 
+def test_a_changed_global_is_not_hidden_by_compiled_code():
+    costs = np.zeros(2)
+
+    def utility(s, p):
+        return logit.utility(s, p) | {"no": costs[0] + jnp.asarray(costs)[s.period + 1]}
+
+    for at in (0, 1, 0):
+        costs[at] += 1e-9
+        found = Problem(logit.model(utility=utility), FRAME, choice="y").loglik(
+            dict.fromkeys("abc", 0)
+        )
+        assert_allclose(found, log_expit(-costs.sum() * SIGN).sum(), rtol=1e-13)
+
+
 def test_shuffled_rows_and_columns_change_nothing():
     fit = Problem(logit.model(), FRAME, choice="y").fit(starts=1)
     shuffled = FRAME.sample(frac=1, random_state=0)[FRAME.columns[::-1]]

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from dpsjax.engine.declared import Flows
 from dpsjax.engine.graph import Edges
 from dpsjax.engine.logs import average, share_changes, softmax, total
-from dpsjax.engine.primitives import Flows
 
 Values = Float[Array, "item type lane"]
 Solution = tuple[Values, list[Values]]

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dpsjax.engine.bellman import Solution, Values, choice_values, rows, solve
+from dpsjax.engine.declared import Flows, Inputs
 from dpsjax.engine.graph import Edges
 from dpsjax.engine.logs import logsumexp, total
-from dpsjax.engine.primitives import Flows, Inputs, Primitives
+from dpsjax.engine.primitives import Primitives
 from dpsjax.engine.tiles import Items, Tile
 
 Theta = Float[Array, " parameter"]

@@ -47,8 +47,12 @@ class Likelihood:
             if name not in self.tables:
                 hint = suggestion(name, self.tables)
                 raise InputError(f"The model has no table '{name}'. {hint}")
-            if table.shape != (shape := self.tables[name].shape):
-                raise InputError(f"Table '{name}' has the shape {table.shape}; it needs {shape}.")
+            old = self.tables[name]
+            if table.shape != old.shape or (table.astype(old.dtype) != table).any():
+                raise InputError(
+                    f"Table '{name}' needs {old.dtype} values in the shape {old.shape}."
+                )
+            new[name] = table.astype(old.dtype)
         changed = copy.copy(self)
         changed.tables = {**self.tables, **jax.device_put(new)}
         return changed

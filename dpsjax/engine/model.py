@@ -83,6 +83,8 @@ class Model:
                 raise InputError(f"The values of '{name}' must be whole numbers, increasing.")
         if (np.diff(self.periods) != 1).any():
             raise InputError("Periods must be consecutive, such as range(6, 18).")
+        if not self.parameters:
+            raise InputError("A model needs at least one parameter.")
         if len(self.choices) < 2:
             raise InputError("A model needs at least two choices.")
         if not 0 <= self.discount <= 1:

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
+from dpsjax.engine.declared import Inputs, example_inputs
 from dpsjax.engine.model import Model
-from dpsjax.engine.primitives import Inputs, Primitives, example_inputs
+from dpsjax.engine.primitives import Primitives
 from dpsjax.engine.sample import Sample
 from evaluation.errors import InputError
 

@@ -15,7 +15,7 @@ PATTERN = "start-*.json"
 
 
 def remembering(optimizer: Optimizer, folder: Path) -> Optimizer:
-    """A climb is filed under the objective's value at its start, and must give its value at the end.
+    """A climb is filed under the objective's value at its start, and checked at its end.
 
     Other data, another model or other settings change those, so a stale file is never used.
     """
