@@ -79,11 +79,13 @@ def steps():
 
 
 def whole_process(estimation, seed):
-    """Seconds for `dpsjax fit` with no compiled code cached, and its results."""
+    """Seconds for `dpsjax fit` with no compiled code or fonts cached, and its results."""
     with tempfile.TemporaryDirectory() as directory:
         study, out = progresa.write_study(directory, estimation), Path(directory, "out")
         command = [sys.executable, "-m", "dpsjax", "fit", study, "--out", out, "--seed", str(seed)]
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(Path(directory, "cache"))}
+        environment = os.environ | dict.fromkeys(
+            ["JAX_COMPILATION_CACHE_DIR", "XDG_CACHE_HOME"], directory
+        )
         took = seconds(
             lambda: subprocess.run(command, env=environment, check=True, capture_output=True)
         )

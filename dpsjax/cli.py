@@ -1,5 +1,6 @@
 """The command line. It imports the rest only when a command runs, so that help is quick."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,9 +40,13 @@ def main(
 
 @contextmanager
 def _commands() -> Iterator[ModuleType]:
+    # Collecting among the libraries' own objects would cost half a second, at import and at exit.
+    gc.disable()
     from dpsjax import commands
     from evaluation.errors import InputError
 
+    gc.freeze()
+    gc.enable()
     try:
         commands.keep_compiled_code()
         yield commands

@@ -1,6 +1,6 @@
 """What a model says about some rows, at given parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,10 +31,18 @@ class Forecast:
         scores = self.likelihood.scores(theta, np.eye(len(theta)))
         return scores[self.likelihood.sample.history_of_row] * self.by_row(theta)[:, None]
 
-    def gradient_of_mean(self, theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """One reverse pass, since a probability's gradient is its score times itself."""
-        weighted = self.likelihood.sample.per_history(weights * self.by_row(theta) / weights.sum())
-        return self.likelihood.weighted(weighted).loglik_and_lane_scores(theta)[1].sum(axis=0)
+    def means(
+        self, theta: np.ndarray, weights: Iterable[np.ndarray]
+    ) -> Iterator[tuple[float, np.ndarray]]:
+        """The mean under each set of row weights, and its gradient.
+
+        That takes one reverse pass, since a probability's gradient is its score times itself.
+        """
+        probabilities, sample = self.by_row(theta), self.likelihood.sample
+        for each in weights:
+            parts = sample.per_history(each * probabilities / each.sum())
+            _, lane_scores = self.likelihood.weighted(parts).loglik_and_lane_scores(theta)
+            yield float(parts.sum()), lane_scores.sum(axis=0)
 
 
 def prior_shares(

@@ -12,6 +12,7 @@ import pandas as pd
 
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.engine.model import Model
+from dpsjax.engine.runner import meanwhile
 from dpsjax.engine.sample import read_sample
 from dpsjax.estimation.estimate import estimate
 from dpsjax.estimation.objective import Objective
@@ -107,7 +108,8 @@ class Problem:
         objective = Objective(self._weighted, space)
         self._refuse_impossible_start(objective)
         folder = Path(checkpoint) if checkpoint else None
-        found = estimate(objective, self._people, chosen, folder, progress)
+        with meanwhile(lambda: self._weighted.compile_hessian(space.given)):
+            found = estimate(objective, self._people, chosen, folder, progress)
         fit = Fit(self.model, self.columns, found, Data(self.frame, self._likelihood))
         return SchoolingFit.of(fit, self.schooling) if self.schooling else fit
 

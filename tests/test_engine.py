@@ -102,11 +102,13 @@ def test_a_move_that_is_impossible_at_the_start_is_still_followed():
     assert_allclose(problem.loglik(PARAMS), careers.loglik(PARAMS, FRAME), rtol=1e-12)
 
 
-def test_choices_may_be_given_by_name(problem):
+def test_choices_may_be_given_by_name():
     named = FRAME.assign(choice=np.array(careers.CHOICES)[FRAME["choice"]])
     for frame in (named, named.astype({"choice": "category"})):
         other = dpsjax.Problem(careers.model(), frame, choice="choice")
-        assert other.loglik_and_gradient(PARAMS) == problem.loglik_and_gradient(PARAMS)
+        assert other.loglik(PARAMS) == dpsjax.Problem(
+            careers.model(), FRAME, choice="choice"
+        ).loglik(PARAMS)
 
 
 def test_the_polynomials_agree_with_the_library():

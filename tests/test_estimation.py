@@ -1,5 +1,6 @@
 """Estimates and errors against the textbook logit; identification; the search."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import log_expit
 
 from dpsjax import Parameter, Problem, Types
-from dpsjax.estimation import climb
+from dpsjax.engine.runner import on_cpu
+from dpsjax.estimation import climb, estimate
 from tests import logit
 
 FRAME = logit.people()
@@ -62,7 +64,8 @@ def test_few_clusters_are_warned_of():
 
 @pytest.mark.parametrize("optimizer", ["newton", "optax", "jaxopt"])
 def test_every_optimiser_reaches_a_bounded_maximum_unaided(optimizer, monkeypatch):
-    monkeypatch.setattr(climb, "MOST_HESSIANS", 0)  # or Newton steps would hide a broken one
+    # Newton steps would hide a broken optimiser.
+    monkeypatch.setattr(estimate, "finish", lambda objective, at, _: climb.judge(objective, at))
     fit = fitted(optimizer=optimizer, starts=1, bounds={"b": (None, 0.4)})
     expected = fitted(fixed={"b": 0.4}, starts=1)
     assert_allclose(fit.params["b"], 0.4, rtol=1e-14)
@@ -137,6 +140,22 @@ def test_perfect_prediction_is_named_as_running_off():
     assert fitted(separated, prior=2.5).params["c"] < 10
 
 
+def test_a_ridge_is_followed_to_its_end():
+    """The curve is best as a straight line: an endless height, with no slope."""
+
+    def utility(s, p):
+        return {"no": 0.0, "yes": p["a"] + p["c"] * s.z + p["height"] * jnp.tanh(p["slope"] * s.x)}
+
+    frame = FRAME.assign(x=np.cbrt(FRAME["x"]))
+    declared = dict.fromkeys("ac", Parameter()) | dict.fromkeys(
+        ["height", "slope"], Parameter(1, lower=0)
+    )
+    fit = fitted(frame, logit.model(utility=utility, parameters=declared), starts=1)
+    assert fit.converged
+    assert_allclose(fit.loglik, fitted(frame).loglik, atol=1e-4)
+    assert fit.flags["height"] == "runs off"
+
+
 @pytest.fixture(scope="module")
 def mixture():
     declared = {"a": Parameter([2, -2], by_type=True), "b": Parameter(), "c": Parameter()}
@@ -151,6 +170,13 @@ def test_types_are_reported_in_order_whatever_the_start(mixture):
     assert_allclose(mixture.loglik(falling.params), falling.loglik)
     assert_allclose(falling.optima[0].objective, rising.optima[0].objective, atol=1e-6)
     assert mixture.fit(starts=1, fixed={"a[1]": 3}).params["a[1]"] == 3
+
+
+def assert_same(fit, other):
+    if on_cpu():
+        assert fit.optima == other.optima
+    else:  # a GPU adds up gradients in no fixed order
+        assert_allclose(list(fit.params.values()), list(other.params.values()), atol=1e-4)
 
 
 def test_an_interrupted_fit_resumes_from_its_finished_starts(mixture, tmp_path, monkeypatch):
@@ -172,7 +198,7 @@ def test_an_interrupted_fit_resumes_from_its_finished_starts(mixture, tmp_path, 
     climbs.clear()
     resumed = mixture.fit(starts=30, checkpoint=tmp_path)
     assert 0 < len(climbs) <= everything - 9
-    assert resumed.optima == unbroken.optima
+    assert_same(resumed, unbroken)
 
     other = Problem(mixture.model, FRAME.assign(y=1 - FRAME["y"]), choice="y", prior=2)
-    assert other.fit(starts=2, checkpoint=tmp_path).optima == other.fit(starts=2).optima
+    assert_same(other.fit(starts=2, checkpoint=tmp_path), other.fit(starts=2))

@@ -25,6 +25,10 @@ Scores = Float[np.ndarray, "history direction"]
 Directions = Float[np.ndarray, "direction parameter"]
 
 
+def _code(kernel: Callable[..., Any]) -> Any:
+    return compiled(kernel, hot=kernel in (kernels.logliks, kernels.logliks_and_lane_scores))
+
+
 class Likelihood:
     """Parameters, weights and tables are all arguments of the compiled code."""
 
@@ -74,7 +78,7 @@ class Likelihood:
         keep: slice = slice(None),
     ) -> Any:
         """The kernel's outputs, or those to `keep`, with a leading axis of tiles."""
-        function, along = compiled(kernel), () if direction is None else (direction,)
+        function, along = _code(kernel), () if direction is None else (direction,)
         self._used.add(kernel)
 
         def run_part(numbers: range) -> list[Any]:
@@ -98,6 +102,9 @@ class Likelihood:
             run_part, [range(count)[begin : begin + size] for begin in range(0, count, size)]
         )
         return jax.tree.map(lambda *arrays: np.array(arrays), *itertools.chain(*parts))
+
+    def compile(self, kernel: Callable[..., Any], theta: np.ndarray, *rest: Any) -> None:
+        _code(kernel)(self.program, theta, self.tables, self._tiles[0], *rest)
 
     def logliks(self, theta: np.ndarray) -> ByHistory:
         with_gradient = kernels.logliks_and_lane_scores
@@ -152,6 +159,9 @@ class WeightedLikelihood:
 
         scores, hessian = map(np.column_stack, zip(*spread(along, list(directions)), strict=True))
         return scores, (hessian + hessian.T) / 2
+
+    def compile_hessian(self, theta: np.ndarray) -> None:
+        self.likelihood.compile(kernels.scores_and_curvature, theta, self.placed[0], theta)
 
     def pure(self, theta: Array) -> Array:
         """The sum as plain JAX, to be traced and differentiated by the caller."""

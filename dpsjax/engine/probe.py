@@ -1,6 +1,5 @@
 """Tries a model's functions on given states: where they lead, and whether they are sound."""
 
-import functools
 from typing import Any
 
 import jax
@@ -10,13 +9,13 @@ from jax.experimental import checkify
 from dpsjax.engine.declared import Inputs, example_inputs
 from dpsjax.engine.model import Model
 from dpsjax.engine.primitives import Primitives
+from dpsjax.engine.runner import compiled
 from dpsjax.engine.sample import Sample
 from evaluation.errors import InputError
 
 BATCH = 1024  # states a call: one shape, so that it compiles once
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
     """Next states and their chances; bad indexing in a period, and in the terminal value."""
 
@@ -76,7 +75,7 @@ class Probe:
     def _try(self, values: np.ndarray, terminal: bool) -> list[Any]:
         def attempt(nodes: np.ndarray) -> tuple[Any, bool]:
             inputs = self._inputs._replace(state=list(values[:, nodes]))
-            moves, *faults = _try_batch(self._primitives, inputs)
+            moves, *faults = compiled(_try_batch)(self._primitives, inputs)
             return moves, faults[terminal].get() is not None
 
         count, found = values.shape[1], []

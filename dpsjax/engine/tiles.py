@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
 def sizes_for_device() -> Sizes:
     if on_cpu():
         return Sizes(tile=300_000, lanes=32, block_overhead=150)  # a tile stays in the cache
-    return Sizes(tile=128_000_000, lanes=1024, block_overhead=1_000_000)
+    return Sizes(tile=128_000_000, lanes=256, block_overhead=1_000_000)
 
 
 FEWEST_LANES = 192  # over all tiles, as the optimiser estimates curvature from their scores

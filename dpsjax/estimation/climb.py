@@ -1,10 +1,11 @@
 """The default optimiser, and the exact Newton steps that finish every optimiser's work."""
 
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
+from dpsjax.estimation.in_logs import InLogs
 from dpsjax.estimation.objective import Curvature, Evaluation, Objective
 from dpsjax.estimation.space import Point, Square
 from dpsjax.estimation.trust_region import best_step
@@ -14,7 +15,8 @@ Optimizer = Callable[[Objective, Evaluation], Evaluation]
 MOST_STEPS = 500
 ROUGHLY = 1e-3  # the gain at which a climb stops; enough to tell maxima apart
 CONVERGED = 1e-5  # the most that a step of one scale may still gain at a maximum
-EXACTLY = 1e-9
+EXACTLY = 1e-11
+PATIENCE = 15  # steps that must together gain something, or a climb is only creeping along a ridge
 MOST_HESSIANS = 12
 PULL = 0.3  # how far each step moves the curvature back to the scores' outer product
 SMALLEST_RADIUS = 1e-10
@@ -28,12 +30,20 @@ def climb(objective: Objective, at: Evaluation) -> Evaluation:
     """
 
     def guide(now: Evaluation, steps: int) -> Square | None:
-        lanes, free = now.lane_scores.shape
-        if lanes >= 4 * free:
-            return objective.lane_information(now)
-        return None if steps % 5 else objective.score_information(now.point)
+        return _information(objective, now) if _has_lanes(now) or steps % 5 == 0 else None
 
-    return _ascend(objective, at, cast(Square, guide(at, 0)), guide, ROUGHLY)
+    return _ascend(objective, at, _information(objective, at), guide, ROUGHLY)
+
+
+def _has_lanes(at: Evaluation) -> bool:
+    lanes, free = at.lane_scores.shape
+    return lanes >= 4 * free
+
+
+def _information(objective: Objective, at: Evaluation) -> Square:
+    return (
+        objective.lane_information(at) if _has_lanes(at) else objective.score_information(at.point)
+    )
 
 
 class Summit(NamedTuple):
@@ -59,20 +69,31 @@ def judge(objective: Objective, at: Evaluation) -> Summit:
     return Summit(at, curvature, step.gain)
 
 
-def finish(objective: Objective, at: Evaluation) -> Summit:
-    """Newton steps. Each exact Hessian serves, with secant updates, for as long as it helps."""
-    summit = judge(objective, at)
-    for _ in range(MOST_HESSIANS):
-        if not EXACTLY < summit.gain_left < np.inf:
+def finish(objective: Objective, at: Evaluation, tidy: Callable[[Point], Point]) -> Summit:
+    """Newton steps, until the point is judged a maximum. `tidy` may relabel it first.
+
+    A Hessian costs as much as a hundred gradients, so secant steps go before it and reuse it.
+    """
+    at = _follow_ridges(objective, at)
+    curvature = _information(objective, at)
+    for hessians in range(MOST_HESSIANS):
+        before, at = at, _ascend(objective, at, curvature, lambda *_: None, EXACTLY)
+        summit = judge(objective, objective(tidy(at.point)))
+        if summit.converged or not np.isfinite(summit.gain_left) or (hessians and at is before):
             break
-        exact = summit.curvature.information + objective.space.precision
-        at = _ascend(objective, summit.at, exact, lambda *_: None, EXACTLY / 100)
-        if at is summit.at:
-            break
-        summit = judge(objective, at)
-        if summit.converged:
-            break
+        at, curvature = summit.at, summit.curvature.information + objective.space.precision
     return summit
+
+
+def _follow_ridges(objective: Objective, at: Evaluation) -> Evaluation:
+    logs = InLogs(objective, at.point)
+    if objective.space.prior or not logs.logged.any():
+        return at
+    slopes = logs.slopes(at.point)
+    curvature = _information(objective, at) * np.outer(slopes, slopes)
+    return objective(
+        logs.plain(_ascend(logs, logs.of(at), curvature, lambda *_: None, CONVERGED).point)
+    )
 
 
 def _ascend(
@@ -83,11 +104,15 @@ def _ascend(
     tolerance: float,
 ) -> Evaluation:
     """`guide(evaluation, steps taken)` may give a fresh estimate of the curvature, to blend in."""
-    radius, steps = 1.0, 0
+    radius, heights = 1.0, [at.value]
     for _ in range(MOST_STEPS):
         step = best_step(objective.space, at, curvature, radius)
-        stalled = step.gain < min(tolerance, EXACTLY) and step.length > 0.9 * radius
+        stalled = step.gain < EXACTLY and step.length > 0.9 * radius
         if (step.gain < tolerance and step.complete) or stalled or radius < SMALLEST_RADIUS:
+            break
+        if len(heights) > PATIENCE and at.value - heights[-PATIENCE] < PATIENCE * max(
+            tolerance, CONVERGED
+        ):
             break
         trial = objective(step.end)
         # Gains below the rounding of the sum cannot be measured, so they are taken on trust.
@@ -99,8 +124,9 @@ def _ascend(
             radius = max(radius, 2 * step.length)
         move, change = trial.point - at.point, at.gradient - trial.gradient
         if delivered > 1e-4:
-            at, steps = trial, steps + 1
-            if (fresh := guide(at, steps)) is not None:
+            at = trial
+            heights.append(at.value)
+            if (fresh := guide(at, len(heights) - 1)) is not None:
                 curvature = (1 - PULL) * curvature + PULL * fresh
         # A step that overshot an upward curve must not talk the model out of it.
         if at is trial or (delivered > -5 and move @ curvature @ move > 0):

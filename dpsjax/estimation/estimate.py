@@ -4,8 +4,6 @@ import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from dpsjax.estimation import checkpoint, climb
 from dpsjax.estimation.cautions import cautions
 from dpsjax.estimation.climb import Optimizer, Summit, finish
@@ -68,9 +66,7 @@ def estimate(
     summits: list[Summit] = []
     for peak in peaks[:CONTENDERS]:
         if not summits or peak.at.value > summits[0].at.value - CONTENDING:
-            summit = finish(objective, peak.at)
-            if not np.array_equal(ordered := labels.in_order(summit.at.point), summit.at.point):
-                summit = finish(objective, objective(ordered))
+            summit = finish(objective, peak.at, labels.in_order)
             peak.at = summit.at
             summits.append(summit)
     peaks = merged(peaks)

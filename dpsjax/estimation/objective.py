@@ -8,6 +8,10 @@ import numpy as np
 from dpsjax.engine.likelihood import Scores, WeightedLikelihood
 from dpsjax.estimation.space import Point, Space, Square
 
+# Scales from the start. Much further out, differences of values are rounding, and a climb that
+# exploits it reports a likelihood that is not there.
+FARTHEST = 1e5
+
 
 class Evaluation(NamedTuple):
     point: Point
@@ -40,6 +44,7 @@ class Objective:
             pull = space.precision @ (point - space.centre)
             value, gradient = loglik - pull @ (point - space.centre) / 2, scores.sum(axis=0) - pull
             finite = np.isfinite(value + gradient @ gradient)
+            finite &= np.abs(point - space.point(space.given)).max() < FARTHEST
         return Evaluation(point, float(value) if finite else -np.inf, loglik, gradient, scores)
 
     def lane_information(self, at: Evaluation) -> Square:

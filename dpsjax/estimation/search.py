@@ -57,9 +57,10 @@ class Search:
         if objective.space.prior or not mixture or self._most == 1:
             return self._explore(objective, starts)
         # Left alone, a mixture's starts run off along the first ridge that they meet.
-        self._most += RELEASED
+        self._most += RELEASED + 1
         tethered = self._explore(objective.with_prior(TETHER), starts)
-        return self.climb_again(objective, tethered[:RELEASED])
+        given = Peak(objective(objective.space.start(0, self._seed)))  # it may be a maximum already
+        return self.climb_again(objective, [given, *tethered[:RELEASED]])
 
     def climb_again(self, objective: Objective, peaks: Sequence[Peak]) -> list[Peak]:
         """From maxima of another objective."""

@@ -1,8 +1,9 @@
 """An estimated schooling model: the grant's effect, under any schedule."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -71,11 +72,11 @@ class SchoolingFit(Fit):
             optima=list(map(with_effect, fit.optima)),
             other_priors=list(map(with_effect, fit.estimate.other_priors)),
         )
-        effect = bare._average(scenarios, weights)
+        effect = next(bare._averages(scenarios, [weights]))
         done = replace(
             bare,
             estimate=estimate,
-            mean_effect=effect.estimate,
+            mean_effect=cast(float, estimate.optima[0].mean_effect),
             mean_effect_std_error=effect.std_error,
         )
         return replace(done, estimate=replace(estimate, warnings=fit.warnings + done._cautions()))
@@ -99,26 +100,20 @@ class SchoolingFit(Fit):
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
     ) -> Effect:
         frame, scenarios = self._scenarios(frame, grant)
-        return self._average(scenarios, self.row_weights(frame))
+        return next(self._averages(scenarios, [self.row_weights(frame)]))
 
     def effects_by(
         self, by: str | Sequence[str], frame: pd.DataFrame | None = None, *, grant: Schedule = None
     ) -> pd.DataFrame:
         """The mean `effect` and its `std_error` in each group of rows."""
         frame, scenarios = self._scenarios(frame, grant)
-        keys = [columns.complete(frame, name).to_numpy() for name in np.atleast_1d(by)]
-        weights = pd.Series(self.row_weights(frame))
-        groups = weights.where(weights > 0).groupby(keys)
-
-        def average(members: pd.Series) -> pd.Series:
-            effect = self._average(scenarios, members.reindex(weights.index).fillna(0).to_numpy())
-            return pd.Series(
-                {"effect": effect.estimate, "std_error": effect.std_error}, dtype=float
-            )
-
-        table = pd.DataFrame({key: average(members) for key, members in groups if members.any()}).T
-        table.index = table.index.set_names(list(np.atleast_1d(by)))
-        return table
+        names, weights = [by] if isinstance(by, str) else list(by), self.row_weights(frame)
+        keys = pd.DataFrame({name: columns.complete(frame, name).to_numpy() for name in names})
+        groups = keys[weights > 0].groupby(names)
+        code = groups.ngroup().reindex(keys.index).to_numpy()
+        effects = self._averages(scenarios, (weights * (code == n) for n in range(groups.ngroups)))
+        rows = [(each.estimate, each.std_error) for each in effects]
+        return pd.DataFrame(rows, groups.size().index, ["effect", "std_error"], dtype=float)
 
     def headlines(self) -> list[str]:
         error = self.mean_effect_std_error
@@ -144,14 +139,16 @@ class SchoolingFit(Fit):
             likelihood = likelihood.with_tables({"grant": table})
         return frame, Scenarios.of(likelihood)
 
-    def _average(self, scenarios: Scenarios, weights: np.ndarray) -> Effect:
-        estimate = float(np.average(scenarios.by_row(self.theta), weights=weights))
-        without, given = (each.gradient_of_mean(self.theta, weights) for each in scenarios)
-        error = float(self.estimate.uncertainty.std_errors(given - without))
-        if np.isnan(error):
-            return Effect(estimate, None, None)
-        margin = self.critical_value * error
-        return Effect(estimate, error, (estimate - margin, estimate + margin))
+    def _averages(self, scenarios: Scenarios, weights: Iterable[np.ndarray]) -> Iterator[Effect]:
+        means = map(Forecast.means, scenarios, [self.theta] * 2, itertools.tee(weights))
+        for (without, its_gradient), (given, gradient) in zip(*means, strict=True):
+            estimate = given - without
+            error = float(self.estimate.uncertainty.std_errors(gradient - its_gradient))
+            margin = self.critical_value * error
+            if np.isnan(error):
+                yield Effect(estimate, None, None)
+            else:
+                yield Effect(estimate, error, (estimate - margin, estimate + margin))
 
     def _cautions(self) -> list[str]:
         found = []
