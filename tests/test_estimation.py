@@ -11,6 +11,7 @@ from scipy.special import log_expit
 from dpsjax import Parameter, Problem, Types
 from dpsjax.engine.runner import on_cpu
 from dpsjax.estimation import climb, estimate
+from dpsjax.estimation.finish import judge
 from tests import logit
 
 FRAME = logit.people()
@@ -65,7 +66,7 @@ def test_few_clusters_are_warned_of():
 @pytest.mark.parametrize("optimizer", ["newton", "optax", "jaxopt"])
 def test_every_optimiser_reaches_a_bounded_maximum_unaided(optimizer, monkeypatch):
     # Newton steps would hide a broken optimiser.
-    monkeypatch.setattr(estimate, "finish", lambda objective, at, _: climb.judge(objective, at))
+    monkeypatch.setattr(estimate, "finish", lambda objective, at, _: judge(objective, at))
     fit = fitted(optimizer=optimizer, starts=1, bounds={"b": (None, 0.4)})
     expected = fitted(fixed={"b": 0.4}, starts=1)
     assert_allclose(fit.params["b"], 0.4, rtol=1e-14)

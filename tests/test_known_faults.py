@@ -14,6 +14,7 @@ from scipy.special import expit, log_expit, logsumexp
 import dpsjax
 from dpsjax import InputError, Parameter, Problem, Types
 from dpsjax.estimation import climb
+from dpsjax.estimation.finish import judge
 from dpsjax.estimation.inference import infer
 from dpsjax.estimation.objective import Objective
 from dpsjax.estimation.space import parameter_space
@@ -114,7 +115,7 @@ def test_a_saddle_point_gets_no_errors_and_is_left():
     problem = Problem(model, frame, choice="y")
     assert_allclose(list(problem.loglik_and_gradient({"a": 0, "b": 0})[1].values()), 0, atol=1e-10)
     objective = Objective(problem._weighted, parameter_space(problem._weighted, {}, {}, {}, None))
-    saddle = climb.judge(objective, objective(np.zeros(2)))
+    saddle = judge(objective, objective(np.zeros(2)))
     assert not saddle.converged
     uncertainty, _ = infer(objective.space, saddle, problem._people, "sandwich")
     assert np.isnan(uncertainty.std_errors(np.eye(2))).all()

@@ -176,6 +176,7 @@ def changed(column, value):
         (CHILDREN, {"grant": {"boys": {3: 5}}}, "both `boys` and `girls`"),
         (CHILDREN, {"pass_rates": 85}, "shares, not percentages"),
         (CHILDREN, {"pass_rates": RATES.T}, "12 ages by 13 grades"),
+        (CHILDREN, {"pass_rates": {"before": "grade"}}, "pass_rates: give `passed`, or both"),
         (CHILDREN, {"tastes": []}, "Did you mean 'taste'"),
     ],
 )
@@ -214,6 +215,20 @@ def test_estimated_pass_rates_shrink_toward_the_grade_and_then_the_whole():
     ):
         found = history.estimate(frame, "age", "grade", range(6, 9), range(3), np.ones(6))
         assert_allclose(found, expected)
+
+
+def test_estimated_pass_rates_reach_the_model_and_its_saved_fit(tmp_path):
+    frame = CHILDREN.assign(passed=((CHILDREN["child"] % 4 > 0) & (CHILDREN["grade"] > 0)) * 1)
+    fit = problem(frame, types=1, pass_rates={"passed": "passed"}).fit(starts=1)
+    rates = fit.model.tables["pass_rate"]
+    assert_allclose(rates[-1, -1], frame["passed"].mean())
+    given = problem(frame, types=1, pass_rates=rates)
+    assert_allclose(given.loglik(fit.params), fit.loglik)
+    assert any("pass rates as known" in each for each in fit.warnings)
+    fit.save(tmp_path / "fit.json")
+    assert_allclose(
+        dpsjax.Fit.load(tmp_path / "fit.json").average_effect(CHILDREN)[0], fit.mean_effect
+    )
 
 
 def test_given_pass_rates_are_matched_by_age_and_grade():

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -81,26 +82,18 @@ class Likelihood:
         function, along = _code(kernel), () if direction is None else (direction,)
         self._used.add(kernel)
 
-        def run_part(numbers: range) -> list[Any]:
-            queued = [
-                function(
-                    self.program,
-                    theta,
-                    self.tables,
-                    self._tiles[n],
-                    *(weights or ())[n : n + 1],
-                    *along,
-                )
-                for n in numbers
-            ]
-            return jax.tree.map(
-                np.asarray, [x[keep] if isinstance(x, tuple) else x for x in queued]
+        def queue(number: int) -> Any:
+            weight = [weights[number]] if weights else []
+            outputs = function(
+                self.program, theta, self.tables, self._tiles[number], *weight, *along
             )
+            return outputs[keep] if isinstance(outputs, tuple) else outputs
 
-        count, size = len(self._tiles), -(-len(self._tiles) // workers())
-        parts = spread(
-            run_part, [range(count)[begin : begin + size] for begin in range(0, count, size)]
-        )
+        def run_part(numbers: range) -> list[Any]:
+            return jax.tree.map(np.asarray, list(map(queue, numbers)))
+
+        tiles, size = range(len(self._tiles)), math.ceil(len(self._tiles) / workers())
+        parts = spread(run_part, [tiles[begin : begin + size] for begin in tiles[::size]])
         return jax.tree.map(lambda *arrays: np.array(arrays), *itertools.chain(*parts))
 
     def compile(self, kernel: Callable[..., Any], theta: np.ndarray, *rest: Any) -> None:
@@ -165,15 +158,13 @@ class WeightedLikelihood:
 
     def pure(self, theta: Array) -> Array:
         """The sum as plain JAX, to be traced and differentiated by the caller."""
-        program, tiling, tables = (
-            self.likelihood.program,
-            self.likelihood.tiling,
-            self.likelihood.tables,
-        )
+        of, tiling = self.likelihood, self.likelihood.tiling
 
         @jax.checkpoint
         def of_tile(arguments: tuple) -> Array:
             tile, weights = arguments
-            return kernels.weighted_sum(kernels.logliks(program, theta, tables, tile), weights)
+            return kernels.weighted_sum(
+                kernels.logliks(of.program, theta, of.tables, tile), weights
+            )
 
         return jax.lax.map(of_tile, (tiling.tiles, tiling.scatter(self.weights))).sum()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dpsjax.estimation.climb import Summit
+from dpsjax.estimation.finish import Summit
 from dpsjax.estimation.inference import Flag
 from dpsjax.estimation.people import People
 from dpsjax.estimation.search import Peak

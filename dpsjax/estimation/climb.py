@@ -1,12 +1,10 @@
-"""The default optimiser, and the exact Newton steps that finish every optimiser's work."""
+"""The default optimiser."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from dpsjax.estimation.in_logs import InLogs
-from dpsjax.estimation.objective import Curvature, Evaluation, Objective
+from dpsjax.estimation.objective import Evaluation, Objective
 from dpsjax.estimation.space import Point, Square
 from dpsjax.estimation.trust_region import best_step
 
@@ -17,7 +15,6 @@ ROUGHLY = 1e-3  # the gain at which a climb stops; enough to tell maxima apart
 CONVERGED = 1e-5  # the most that a step of one scale may still gain at a maximum
 EXACTLY = 1e-11
 PATIENCE = 15  # steps that must together gain something, or a climb is only creeping along a ridge
-MOST_HESSIANS = 12
 PULL = 0.3  # how far each step moves the curvature back to the scores' outer product
 SMALLEST_RADIUS = 1e-10
 
@@ -26,13 +23,13 @@ def climb(objective: Objective, at: Evaluation) -> Evaluation:
     """Scoring with secant corrections, in a trust region.
 
     The scores' outer product is good far from a maximum, but only linearly convergent, and wrong
-    where the model is; BFGS is the reverse. Their blend takes a quarter of the steps of either.
+    where the model is; BFGS is the reverse. Their blend takes far fewer steps than either.
     """
 
     def guide(now: Evaluation, steps: int) -> Square | None:
-        return _information(objective, now) if _has_lanes(now) or steps % 5 == 0 else None
+        return rough_information(objective, now) if _has_lanes(now) or steps % 5 == 0 else None
 
-    return _ascend(objective, at, _information(objective, at), guide, ROUGHLY)
+    return ascend(objective, at, rough_information(objective, at), ROUGHLY, guide)
 
 
 def _has_lanes(at: Evaluation) -> bool:
@@ -40,68 +37,18 @@ def _has_lanes(at: Evaluation) -> bool:
     return lanes >= 4 * free
 
 
-def _information(objective: Objective, at: Evaluation) -> Square:
-    return (
-        objective.lane_information(at) if _has_lanes(at) else objective.score_information(at.point)
-    )
+def rough_information(objective: Objective, at: Evaluation) -> Square:
+    if _has_lanes(at):
+        return objective.lane_information(at)
+    return objective.score_information(at.point)
 
 
-class Summit(NamedTuple):
-    at: Evaluation
-    curvature: Curvature
-    gain_left: float
-
-    @property
-    def converged(self) -> bool:
-        return self.gain_left < CONVERGED
-
-
-def judge(objective: Objective, at: Evaluation) -> Summit:
-    """What one more step could gain. Slope and upward curvature both count, so a saddle fails."""
-    curvature = objective.curvature(at.point)
-    if not np.isfinite(curvature.information).all():
-        return Summit(at, curvature, np.inf)
-    space = objective.space
-    # Bounds that the point does not touch must not cut the step short, and so hide a gain.
-    step = best_step(
-        space.bounded_only_at(at.point), at, curvature.information + space.precision, 1.0
-    )
-    return Summit(at, curvature, step.gain)
-
-
-def finish(objective: Objective, at: Evaluation, tidy: Callable[[Point], Point]) -> Summit:
-    """Newton steps, until the point is judged a maximum. `tidy` may relabel it first.
-
-    A Hessian costs as much as a hundred gradients, so secant steps go before it and reuse it.
-    """
-    at = _follow_ridges(objective, at)
-    curvature = _information(objective, at)
-    for hessians in range(MOST_HESSIANS):
-        before, at = at, _ascend(objective, at, curvature, lambda *_: None, EXACTLY)
-        summit = judge(objective, objective(tidy(at.point)))
-        if summit.converged or not np.isfinite(summit.gain_left) or (hessians and at is before):
-            break
-        at, curvature = summit.at, summit.curvature.information + objective.space.precision
-    return summit
-
-
-def _follow_ridges(objective: Objective, at: Evaluation) -> Evaluation:
-    logs = InLogs(objective, at.point)
-    if objective.space.prior or not logs.logged.any():
-        return at
-    slopes = logs.slopes(at.point)
-    curvature = _information(objective, at) * np.outer(slopes, slopes)
-    return objective(
-        logs.plain(_ascend(logs, logs.of(at), curvature, lambda *_: None, CONVERGED).point)
-    )
-
-
-def _ascend(
+def ascend(
     objective: Objective,
     at: Evaluation,
     curvature: Square,
-    guide: Callable[[Evaluation, int], Square | None],
     tolerance: float,
+    guide: Callable[[Evaluation, int], Square | None] = lambda *_: None,
 ) -> Evaluation:
     """`guide(evaluation, steps taken)` may give a fresh estimate of the curvature, to blend in."""
     radius, heights = 1.0, [at.value]
@@ -110,9 +57,8 @@ def _ascend(
         stalled = step.gain < EXACTLY and step.length > 0.9 * radius
         if (step.gain < tolerance and step.complete) or stalled or radius < SMALLEST_RADIUS:
             break
-        if len(heights) > PATIENCE and at.value - heights[-PATIENCE] < PATIENCE * max(
-            tolerance, CONVERGED
-        ):
+        lately = at.value - heights[-PATIENCE] if len(heights) > PATIENCE else np.inf
+        if lately < PATIENCE * max(tolerance, CONVERGED):
             break
         trial = objective(step.end)
         # Gains below the rounding of the sum cannot be measured, so they are taken on trust.
@@ -145,8 +91,5 @@ def _secant_update(curvature: Square, move: Point, change: Point) -> Square:
         return curvature + (symmetric - (seen - modelled) * np.outer(move, move) / square) / square
     if seen < 0.2 * modelled:
         change = expected + 0.8 * modelled / (modelled - seen) * (change - expected)
-    return (
-        curvature
-        - np.outer(expected, expected) / modelled
-        + np.outer(change, change) / (move @ change)
-    )
+    learned = np.outer(change, change) / (move @ change)
+    return curvature - np.outer(expected, expected) / modelled + learned

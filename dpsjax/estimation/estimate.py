@@ -6,7 +6,8 @@ from pathlib import Path
 
 from dpsjax.estimation import checkpoint, climb
 from dpsjax.estimation.cautions import cautions
-from dpsjax.estimation.climb import Optimizer, Summit, finish
+from dpsjax.estimation.climb import Optimizer
+from dpsjax.estimation.finish import Summit, finish
 from dpsjax.estimation.inference import Flag, Uncertainty, infer
 from dpsjax.estimation.labels import TypeLabels
 from dpsjax.estimation.objective import Evaluation, Objective

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-from dpsjax.estimation.climb import Summit
+from dpsjax.estimation.finish import Summit
 from dpsjax.estimation.people import People
 from dpsjax.estimation.space import Space, Square
 

@@ -125,7 +125,7 @@ def parameter_space(
         lower=(table["lower"].to_numpy(float) / scale)[free],
         upper=(table["upper"].to_numpy(float) / scale)[free],
         centre=centre[free] - shift,
-        about_types=table["by_type"].to_numpy(bool)[free],
+        about_types=table["by_type"].to_numpy(bool)[free] & (model.types.count > 1),
         metric=block,
         prior=prior,
     )
