@@ -36,7 +36,8 @@ def in_thousands(problem):
 def main(seeds=10, seeds_with_no_prior=3):
     with tempfile.TemporaryDirectory() as directory:
         problem = progresa.problem(directory)
-    show("Thousands of pesos, seed 1", in_thousands(problem).fit(seed=1))
+    if seeds:
+        show("Thousands of pesos, seed 1", in_thousands(problem).fit(seed=1))
     for seed in range(1, seeds_with_no_prior + 1):
         show(f"No prior, seed {seed}", problem.fit(seed=seed, prior="none"))
     for seed in range(1, seeds + 1):

@@ -29,6 +29,14 @@ def test_likelihood_and_gradient_agree_with_plain_jax(tmp_path):
         assert_allclose(list(gradient.values()), [slopes[name] for name in gradient], rtol=1e-7)
 
 
+def test_without_a_prior_the_search_goes_high_and_names_the_runaways(tmp_path):
+    fit = progresa.problem(tmp_path).fit(prior="none")
+    assert fit.loglik >= -6590
+    runaways = [name for name, flag in fit.flags.items() if flag == "runs off"]
+    assert runaways
+    assert all(fit.std_errors[name] is None for name in runaways)
+
+
 def test_two_seeds_agree_and_the_report_is_frank(tmp_path):
     problem = progresa.problem(tmp_path)
     fit, other = problem.fit(seed=1), problem.fit(seed=2)

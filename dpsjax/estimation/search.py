@@ -19,7 +19,7 @@ UNANIMOUS = 8  # the default search ends when its first so many starts agree
 LEADERS = 6  # or when so many of the best maxima have all been varied...
 CONFIRMATIONS = 4  # ...and so many starts have reached the best
 SAME_HEIGHT = 0.05
-TETHER, RELEASED = 2.5, 12
+TETHER, RELEASED, VARIED_AFTER_RELEASE = 2.5, 12, 32
 
 
 @dataclass
@@ -57,10 +57,14 @@ class Search:
         if objective.space.prior or not mixture or self._most == 1:
             return self._explore(objective, starts)
         # Left alone, a mixture's starts run off along the first ridge that they meet.
-        self._most += RELEASED + 1
+        spare = min(self._most, VARIED_AFTER_RELEASE)
+        self._most += RELEASED + 1 + spare
         tethered = self._explore(objective.with_prior(TETHER), starts)
         given = Peak(objective(objective.space.start(0, self._seed)))  # it may be a maximum already
-        return self.climb_again(objective, [given, *tethered[:RELEASED]])
+        peaks = self.climb_again(objective, [given, *tethered[:RELEASED]])
+        while len(peaks) > 1 and (points := self._variations(objective, peaks)[:spare]):
+            peaks, spare = merged(peaks + self._climb(objective, points)), spare - len(points)
+        return peaks
 
     def climb_again(self, objective: Objective, peaks: Sequence[Peak]) -> list[Peak]:
         """From maxima of another objective."""
