@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks import plain_jax, progresa
 
 PLAIN_EVALUATIONS = 713
-ROUNDS, CALLS_A_ROUND, PROCESSES = 7, 20, 3
+ROUNDS, CALLS_A_ROUND, PROCESSES = 15, 40, 3
 
 
 def seconds(function):

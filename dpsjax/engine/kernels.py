@@ -65,7 +65,8 @@ def _log_choices(program: Program, theta: LaneTheta, tables: Tables, tile: Tile)
     def pick(array: Values, item: Array = tile.observed) -> Array:
         _, types, lanes = array.shape
         type_ = jnp.arange(types, dtype=item.dtype)[:, None, None]
-        return rows(array.ravel(), (item * types + type_) * lanes + (tile.lane if lanes > 1 else 0))
+        at = (item * types + type_) * lanes + (tile.lane if lanes > 1 else 0)
+        return rows(array.ravel(), at.ravel()).reshape(at.shape)
 
     later = [pick(values, rows(edge.ravel(), tile.observed)) for edge in tile.successors]
     options = choice_values(jax.tree.map(pick, _discounted(program, flows)), program.edges, later)

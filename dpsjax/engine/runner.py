@@ -82,4 +82,12 @@ def spread(function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
     function = in_float64(function)
     if min(len(tasks), workers()) < 2:
         return [function(task) for task in tasks]
-    return list(_pool().map(function, tasks))
+    if len(tasks) > workers():
+        return list(_pool().map(function, tasks))
+    # The caller takes a task itself, as waking a thread costs a twentieth of a likelihood.
+    others = _pool().map(function, tasks[1:])
+    _thread.busy = True
+    try:
+        return [function(tasks[0]), *others]
+    finally:
+        _thread.busy = False

@@ -125,7 +125,7 @@ def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Ti
     observed = position_of(group[sample.profile], graph.observed) - ends
     slot = _rank_within(history_tile, history_lane, observed[0])  # in the order of memory
     slots = int(slot.max()) + 1
-    slots += -slots % (1 << max(slots.bit_length() - 5, 0))
+    slots += -slots % (1 << max(slots.bit_length() - 6, 0))
 
     def by_slot(values: np.ndarray, filler: int, dtype: type) -> np.ndarray:
         spread: np.ndarray = np.full((count, len(values), slots), filler, dtype)
