@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dpsjax.engine.graph import Graph
+from dpsjax.engine.grouping import rank_by_start, reach, regrouped
 from dpsjax.engine.runner import on_cpu
 from dpsjax.engine.sample import ABSENT, Sample
 
@@ -79,21 +80,21 @@ class Tiling:
 
 def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Tiling:
     profiles = sample.covariates.shape[1]
-    rank = _rank_by_reach(sample, graph)
+    rank = rank_by_start(sample, graph)
 
     # A trial grouping measures the work. The count of tiles never depends on the machine's cores,
     # so neither does the order of any sum.
     lanes = min(profiles, sizes.lanes)
-    work = len(_reach(graph, (rank // lanes)[sample.profile])[0]) * types * lanes
+    work = len(reach(graph, (rank // lanes)[sample.profile])[0]) * types * lanes
     wanted = math.ceil(work / sizes.tile)
     count = min(wanted + wanted % 2 if wanted > 1 else 1, profiles)
     groups_a_tile = max(1, round(profiles / max(count * sizes.lanes, FEWEST_LANES)))
     lanes = math.ceil(profiles / (count * groups_a_tile))
     lanes += -lanes % 8 if lanes > 16 else 0  # whole vector registers
-    group, lane = np.divmod(rank, lanes)
+    group, lane = np.divmod(regrouped(sample, graph, rank, lanes), lanes)
     count = min(count, group.max() + 1)
 
-    item_group, item_node = _reach(graph, group[sample.profile])
+    item_group, item_node = reach(graph, group[sample.profile])
     # Dealing ignores the choices, and slots are rounded up, so redrawn outcomes keep the shape.
     cells = np.unique(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
     tile_of_group, turn_of_group = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
@@ -143,34 +144,6 @@ def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Ti
         share_terms=by_slot(sample.share_terms, 0, float),
     )
     return Tiling(tiles, (history_tile, slot))
-
-
-def _rank_by_reach(sample: Sample, graph: Graph) -> np.ndarray:
-    """An order of profiles in which neighbours reach much the same nodes."""
-    profiles, nodes = sample.covariates.shape[1], len(graph.period)
-    earliest = np.full(profiles, nodes)
-    np.minimum.at(earliest, sample.profile, graph.observed[0])
-    # The highest final state that each node can lead to tells apart those who start together.
-    highest = np.arange(nodes)
-    for period in range(graph.period[-1] - 1, graph.period[0] - 1, -1):
-        now = np.flatnonzero(graph.period == period)
-        highest[now] = highest[graph.successors[:, now]].max(axis=0)
-    furthest = np.zeros(profiles, dtype=np.int64)
-    np.maximum.at(furthest, sample.profile, highest[graph.observed[0]])
-    return np.argsort(np.lexsort((earliest, furthest, graph.period[earliest])))
-
-
-def _reach(graph: Graph, group_of_history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The group and node of every item, in that order."""
-    nodes = len(graph.period)
-    observed = np.unique(group_of_history * nodes + graph.observed)
-    period = graph.period[observed % nodes]
-    found, arrivals = [], observed[:0]
-    for now in range(graph.period[0], graph.period[-1]):
-        found.append(np.union1d(arrivals, observed[period == now]))
-        group, node = np.divmod(found[-1], nodes)
-        arrivals = group * nodes + graph.successors[:, node]
-    return np.divmod(np.sort(np.concatenate([*found, np.unique(arrivals)])), nodes)
 
 
 def _deal(items: np.ndarray, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
