@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from dpsjax.estimation import checkpoint
+from dpsjax.report.output import describe_run, write_report
+from dpsjax.report.schooling import fit_report
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.studies.demo import write_demo
 from dpsjax.studies.load import load_study
@@ -37,9 +39,6 @@ def fit(file: Path, out: Path, seed: int | None, true_effect: float | None = Non
             checkpoint=starts,
             progress=lambda done, most: bar.update(task, completed=done, total=most),
         )
-
-    from dpsjax.report.output import describe_run, write_report
-    from dpsjax.report.schooling import fit_report
 
     report = fit_report(cast(SchoolingFit, found), study.simulated, true_effect)
     write_report(

@@ -140,10 +140,15 @@ class SchoolingFit(Fit):
         return frame, Scenarios.of(likelihood)
 
     def _averages(self, scenarios: Scenarios, weights: Iterable[np.ndarray]) -> Iterator[Effect]:
-        means = map(Forecast.means, scenarios, [self.theta] * 2, itertools.tee(weights))
-        for (without, its_gradient), (given, gradient) in zip(*means, strict=True):
+        first, second = itertools.tee(weights)
+        pairs = zip(
+            scenarios.without.means(self.theta, first),
+            scenarios.given.means(self.theta, second),
+            strict=True,
+        )
+        for (without, without_gradient), (given, given_gradient) in pairs:
             estimate = given - without
-            error = float(self.estimate.uncertainty.std_errors(gradient - its_gradient))
+            error = float(self.estimate.uncertainty.std_errors(given_gradient - without_gradient))
             margin = self.critical_value * error
             if np.isnan(error):
                 yield Effect(estimate, None, None)
