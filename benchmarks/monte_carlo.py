@@ -24,7 +24,6 @@ import dpsjax
 from benchmarks import progresa
 from dpsjax.schooling import simulated
 from dpsjax.schooling.fit import DEFAULT_PRIOR
-from dpsjax.studies.demo import demo_model
 
 CHILDREN = 10_000
 
@@ -32,7 +31,7 @@ CHILDREN = 10_000
 @functools.cache
 def setting(truth):
     if truth == "demo":
-        return demo_model(), simulated.children_before_choosing(CHILDREN, seed=0)
+        return progresa.demo_model(), simulated.children_before_choosing(CHILDREN, seed=0)
     everyone = progresa.children()
     turn = np.random.default_rng(0).permutation(everyone["village"].max() + 1)
     order = np.argsort(turn[everyone["village"]], kind="stable")

@@ -2,12 +2,19 @@
 
 import json
 import os
+import tomllib
 from pathlib import Path
 
 import pandas as pd
 
 import dpsjax
-from dpsjax.studies.demo import STUDY
+from dpsjax.studies.demo.files import template
+
+STUDY = template("fit.toml")
+
+
+def demo_model():
+    return dpsjax.SchoolingModel(treatment="treated", **tomllib.loads(STUDY)["schooling"])
 
 
 def folder():
@@ -20,7 +27,7 @@ def children():
 
 def write_study(directory, estimation=""):
     text = (
-        STUDY.replace('"simulated-children.csv"', json.dumps(str(folder() / "children.csv")))
+        STUDY.replace('"simulated-mexico.csv"', json.dumps(str(folder() / "children.csv")))
         .replace("simulated = true", "simulated = false")
         .replace(
             "pass_rates = 0.85", f"pass_rates = {json.dumps(str(folder() / 'pass_rates.csv'))}"

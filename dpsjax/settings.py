@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
 
 from evaluation.errors import InputError, suggestion
+
+Names = Annotated[
+    tuple[str, ...], pydantic.BeforeValidator(lambda x: (x,) if isinstance(x, str) else x)
+]
 
 
 class Settings(pydantic.BaseModel):

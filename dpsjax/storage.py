@@ -12,6 +12,7 @@ from dpsjax import __version__
 from dpsjax.engine.model import Model, Parameter
 from dpsjax.estimation.estimate import Estimate, Optimum
 from dpsjax.estimation.inference import Uncertainty
+from dpsjax.files import refuse_newer, strict_json
 from dpsjax.fit import Columns, Fit
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.model import SchoolingModel
@@ -21,23 +22,12 @@ FORMAT = 1
 KIND = "dpsjax fit"
 
 
-def strict_json(content: Any) -> str:
-    """JSON has no NaN or infinity, so they become null."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
-            return plain(value.tolist())
-        if isinstance(value, dict):
-            return {key: plain(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(each) for each in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
-
-
 def as_json(fit: Fit) -> str:
-    content = {
+    return strict_json(content_of(fit))
+
+
+def content_of(fit: Fit) -> dict[str, Any]:
+    content: dict[str, Any] = {
         "kind": KIND,
         "format": FORMAT,
         "dpsjax": __version__,
@@ -52,7 +42,7 @@ def as_json(fit: Fit) -> str:
             "mean_effect": fit.mean_effect,
             "mean_effect_std_error": fit.mean_effect_std_error,
         }
-    return strict_json(content)
+    return content
 
 
 def load(path: Path, model: Model | None) -> Fit:
@@ -60,12 +50,8 @@ def load(path: Path, model: Model | None) -> Fit:
         content = json.loads(path.read_bytes())
         if content["kind"] != KIND:
             raise KeyError(KIND)
-        if content["format"] > FORMAT:
-            raise InputError(
-                f"{path} has format {content['format']}, and this dpsjax reads up to {FORMAT}. "
-                "Upgrade dpsjax."
-            )
-        return _fit(content, model)
+        refuse_newer(path, content["format"], FORMAT)
+        return from_content(content, model)
     except InputError:
         raise
     except OSError as error:
@@ -74,7 +60,7 @@ def load(path: Path, model: Model | None) -> Fit:
         raise InputError(f"{path} is not a saved fit, or is damaged ({error!r}).") from None
 
 
-def _fit(content: dict[str, Any], model: Model | None) -> Fit:
+def from_content(content: dict[str, Any], model: Model | None) -> Fit:
     columns, estimate = Columns(**content["columns"]), _estimate(content["estimate"])
     saved = content.get("schooling")
     if saved:

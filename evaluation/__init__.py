@@ -1,7 +1,5 @@
-"""Tables, and the checks and expressions over them. It never imports JAX."""
+"""Rules for whom to treat, and their ranking on an experiment. It never imports JAX."""
 
-from evaluation.errors import InputError
-from evaluation.expressions import Expression
-from evaluation.tables import read_table
+import lazy_loader
 
-__all__ = ["Expression", "InputError", "read_table"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -82,6 +82,22 @@ def group_codes(frame: pd.DataFrame, name: str) -> np.ndarray:
     return pd.factorize(complete(frame, name), sort=True)[0]
 
 
+def cell_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """0, 1, ... for the distinct combinations of some columns."""
+    return distinct_rows([group_codes(frame, name) for name in names], len(frame))[0]
+
+
+def cell_means(cell: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each cell's weighted mean; zero where it has no weight."""
+    total = np.bincount(cell, weights)
+    return np.bincount(cell, weights * values) / np.where(total > 0, total, 1)
+
+
+def refuse_repeated_ids(frame: pd.DataFrame, name: str) -> None:
+    repeated = complete(frame, name).duplicated(keep=False).to_numpy()
+    refuse_rows(frame, repeated, f"The id '{name}' repeats", "Keep one row for each person.")
+
+
 def distinct_rows(arrays: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows of some columns in sorted order: (each row's number, a row of each).
 

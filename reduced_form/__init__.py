@@ -1,5 +1,5 @@
 """Estimators that need no model of behaviour. It never imports JAX."""
 
-from reduced_form.cells import CellEffect, cell_effect, cell_means_loglik
+import lazy_loader
 
-__all__ = ["CellEffect", "cell_effect", "cell_means_loglik"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

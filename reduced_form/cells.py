@@ -17,21 +17,15 @@ class CellEffect(NamedTuple):
     share_covered: float  # of all rows, those in cells that hold both arms
 
 
-def _cells(frame: pd.DataFrame, by: Sequence[str]) -> np.ndarray:
-    return columns.distinct_rows([columns.group_codes(frame, name) for name in by], len(frame))[0]
-
-
 def _means(cell: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each row, its cell's weighted mean; zero where the cell has no weight."""
-    total = np.bincount(cell, weights)
-    return (np.bincount(cell, weights * values) / np.where(total > 0, total, 1))[cell]
+    return columns.cell_means(cell, values, weights)[cell]
 
 
 def cell_means_loglik(
     frame: pd.DataFrame, outcome: str, by: Sequence[str], weights: np.ndarray
 ) -> tuple[float, int]:
     """The log-likelihood of a binary outcome with one probability a cell; the number of cells."""
-    y, cell = columns.binary(frame, outcome), _cells(frame, by)
+    y, cell = columns.binary(frame, outcome), columns.cell_codes(frame, by)
     mean = _means(cell, y, weights)
     loglik = xlogy(weights * y, mean) + xlogy(weights * (1 - y), (1 - mean).clip(0))
     return float(loglik.sum()), int(cell.max() + 1)
@@ -50,7 +44,7 @@ def cell_effect(
     """The difference between the arms' means in each cell, averaged over rows."""
     y, treated = columns.numbers(frame, outcome), columns.binary(frame, treatment)
     copies = columns.weights(frame, frequency)
-    weight, cell = columns.weights(frame, weights) * copies, _cells(frame, by)
+    weight, cell = columns.weights(frame, weights) * copies, columns.cell_codes(frame, by)
     share_treated = _means(cell, treated, weight)
     both_arms = (share_treated > 0) & (_means(cell, 1 - treated, weight) > 0)
     covered = weight * both_arms

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 import dpsjax
+from benchmarks.progresa import demo_model
 from dpsjax import InputError, Problem, SchoolingModel
 from dpsjax.schooling import simulated
 from dpsjax.schooling.grants import Grant
 from dpsjax.schooling.pass_rates import PassHistory, given_rates
-from dpsjax.studies.demo import demo_model
 from tests import careers
 
 RATES = np.random.default_rng(0).uniform(0.5, 1, (12, 13))

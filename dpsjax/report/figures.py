@@ -1,15 +1,13 @@
-"""The figures of a schooling fit. Matplotlib's global state is never touched."""
+"""What all figures share. Matplotlib's global state is never touched."""
 
 import io
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-COLOURS = {"boys": "#0072b2", "girls": "#d55e00"}  # told apart by the colour-blind too
+BLUE, ORANGE = "#0072b2", "#d55e00"  # told apart by the colour-blind too
+WIDTH = 6.4
 
 
 @dataclass(frozen=True)
@@ -20,15 +18,22 @@ class Picture:
     pdf: bytes
 
 
-def _axes(x_label: str, y_label: str) -> Axes:
-    # Fixed margins, since a layout engine doubles the time to draw.
-    axes = Figure(figsize=(6.4, 3.8)).add_axes((0.11, 0.13, 0.86, 0.79))
-    axes.set(xlabel=x_label, ylabel=y_label)
+def plain(text: object, longest: int = 200) -> str:
+    """A user's text, which Matplotlib must not read as mathematics."""
+    line = " ".join(str(text).split())
+    return (line if len(line) <= longest else line[: longest - 3] + "...").replace("$", r"\$")
+
+
+def new_axes(x_label: str, y_label: str, *, height: float = 3.8, left: float = 0.7) -> Axes:
+    """Sizes are in inches. Margins are fixed, since a layout engine doubles the time to draw."""
+    box = left / WIDTH, 0.5 / height, (WIDTH - left - 0.2) / WIDTH, (height - 0.8) / height
+    axes = Figure(figsize=(WIDTH, height)).add_axes(box)
+    axes.set(xlabel=plain(x_label), ylabel=plain(y_label))
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
-def _picture(name: str, title: str, axes: Axes, simulated: bool) -> Picture:
+def picture(name: str, title: str, axes: Axes, simulated: bool) -> Picture:
     figure = axes.get_figure(root=True)
     assert figure is not None
     if simulated:
@@ -37,34 +42,3 @@ def _picture(name: str, title: str, axes: Axes, simulated: bool) -> Picture:
     figure.savefig(png, format="png", dpi=150)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Picture(name, title, png.getvalue(), pdf.getvalue())
-
-
-def enrolment(table: pd.DataFrame, by: str, label: str, simulated: bool) -> Picture:
-    axes = _axes(label, "Share enrolled")
-    for sex, rows in table.groupby("sex"):
-        colour, sizes = COLOURS[str(sex)], 8 + 110 * rows["children"] / table["children"].max()
-        axes.scatter(
-            rows[by],
-            rows["observed"],
-            sizes,
-            colour,
-            alpha=0.5,
-            linewidths=0,
-            label=f"{sex}, observed",
-        )
-        axes.plot(rows[by], rows["predicted"], color=colour, label=f"{sex}, model")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False, loc="lower left")
-    title = f"Enrolment by {label.lower()}. A point's area grows with its number of children."
-    return _picture(f"fit_by_{by}", title, axes, simulated)
-
-
-def effect_distribution(effects: np.ndarray, weights: np.ndarray, simulated: bool) -> Picture:
-    axes = _axes("Predicted effect of the grant on enrolment", "Share of children at or below")
-    shares = np.linspace(0, 1, 501)
-    axes.plot(np.quantile(effects, shares, weights=weights, method="inverted_cdf"), shares, "k")
-    axes.axvline(float(np.average(effects, weights=weights)), color="grey", ls="--", label="mean")
-    axes.legend(frameon=False, loc="lower right")
-    return _picture(
-        "effects", "The distribution of predicted effects across children.", axes, simulated
-    )

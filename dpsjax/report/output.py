@@ -2,26 +2,31 @@
 
 import base64
 import hashlib
+import json
 import platform
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-import jax
 import jinja2
-import numpy as np
-import pandas as pd
 
 from dpsjax import __version__
-from dpsjax.files import write_whole
+from dpsjax.files import strict_json, write_whole
 from dpsjax.report.figures import Picture
 from dpsjax.report.tables import Table
-from dpsjax.storage import strict_json
 from evaluation import InputError
 
 FORMAT = 1
+LIBRARIES = ("jax", "numpy", "pandas", "scikit-learn")
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Report:
     title: str
     headlines: list[str]
     warnings: list[str]
-    parts: list[Table | Picture]  # in the page's order
+    parts: list[Table | Picture | Section]  # in the page's order
     appendix: list[Table]  # as files only
     results: dict[str, Any]
     attachments: dict[str, str]
@@ -38,12 +43,13 @@ class Report:
 def describe_run(
     command: str, seed: int, inputs: Sequence[Path], simulated: bool
 ) -> dict[str, Any]:
-    libraries = {module.__name__: module.__version__ for module in (jax, np, pd)}
+    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    jax = sys.modules.get("jax")
     return {
         "format": FORMAT,
         "command": command,
         "versions": {"dpsjax": __version__, "python": platform.python_version(), **libraries},
-        "device": jax.devices()[0].device_kind,
+        "device": jax.devices()[0].device_kind if jax else "cpu",
         "seed": seed,
         "inputs": [
             {"file": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
@@ -62,15 +68,28 @@ def write_report(report: Report, run: dict[str, Any], folder: Path, inputs: Sequ
                 f"tables/{part.name}.csv": part.csv(),
                 f"tables/{part.name}.tex": part.latex(),
             }
-        else:
+        elif isinstance(part, Picture):
             files |= {f"figures/{part.name}.png": part.png, f"figures/{part.name}.pdf": part.pdf}
     files["report.html"] = _page(report, run)
-    files["results.json"] = strict_json({**run, **report.results, "warnings": report.warnings})
+    results = {**run, **report.results, "warnings": report.warnings, "files": list(files)}
+    files["results.json"] = strict_json(results)
     for path in {path.resolve() for path in inputs} & {(folder / name).resolve() for name in files}:
         raise InputError(f"The results would overwrite the input {path}. Choose another --out.")
+    for path in _earlier_tables_and_figures(folder):
+        if path.resolve() not in {each.resolve() for each in inputs}:
+            path.unlink()
     (folder / "results.json").unlink(missing_ok=True)  # it must never describe a mix of two runs
     for name, content in files.items():
         write_whole(folder / name, content)
+
+
+def _earlier_tables_and_figures(folder: Path) -> list[Path]:
+    try:
+        listed = json.loads((folder / "results.json").read_bytes())["files"]
+    except (OSError, KeyError, TypeError, ValueError):
+        return []
+    found = [*folder.glob("tables/*"), *folder.glob("figures/*")]
+    return [path for path in found if path.relative_to(folder).as_posix() in listed]
 
 
 def _page(report: Report, run: dict[str, Any]) -> str:

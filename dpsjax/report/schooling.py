@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from dpsjax import storage
-from dpsjax.report import figures
+from dpsjax.report import schooling_figures as figures
 from dpsjax.report.output import Report
 from dpsjax.report.tables import Table
 from dpsjax.schooling.checks import Checks
@@ -16,10 +16,10 @@ from reduced_form import CellEffect
 CLEARLY_WORSE = 10  # in log-likelihood
 
 
-def fit_report(fit: SchoolingFit, simulated: bool, true_effect: float | None) -> Report:
+def fit_report(fit: SchoolingFit, simulated: bool) -> Report:
     checks, c = Checks(fit), fit.schooling.settings
     experiment = checks.experiment(within_cells=True)
-    effects = _effects(fit, experiment, checks.experiment(within_cells=False), true_effect)
+    effects = _effects(fit, experiment, checks.experiment(within_cells=False))
     logliks, shares = checks.logliks(), fit.type_shares().reset_index()
     by_age, by_grade = checks.enrolment_by(c.age, "age"), checks.enrolment_by(c.grade, "grade")
     effects_by_age = fit.effects_by(c.age).rename_axis("age").reset_index().astype({"age": int})
@@ -59,7 +59,6 @@ def fit_report(fit: SchoolingFit, simulated: bool, true_effect: float | None) ->
         ],
         results={
             **_results(fit),
-            "true_mean_effect": true_effect,
             "experiment": experiment and experiment._asdict(),
             "type_shares": shares.to_dict("records"),
             "comparisons": logliks.to_dict("records"),
@@ -87,9 +86,7 @@ def _results(fit: SchoolingFit) -> dict[str, Any]:
     }
 
 
-def _effects(
-    fit: SchoolingFit, within: CellEffect | None, overall: CellEffect | None, truth: float | None
-) -> Table:
+def _effects(fit: SchoolingFit, within: CellEffect | None, overall: CellEffect | None) -> Table:
     rows: list[tuple] = [("Model", fit.mean_effect, fit.mean_effect_std_error)]
     rows += [
         (f"Model, prior of scale {x.prior:.3g}", x.mean_effect, None)
@@ -107,8 +104,6 @@ def _effects(
             " The model holds today's grade as it is, and so does the comparison within cells, "
             f"which covers {within.share_covered:.1%} of children. Both assume randomised arms."
         )
-    if truth is not None:
-        rows.append(("Truth in the simulation", truth, None))
     frame = pd.DataFrame(rows, columns=["source", "effect", "std_error"]).astype(
         {"std_error": float}
     )

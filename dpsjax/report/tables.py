@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from dpsjax.files import spreadsheet_csv
+
 LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -20,8 +21,13 @@ LATEX = str.maketrans(
         "[": "{[}",
         "*": "{*}",
         "\n": " ",
+        "\r": " ",
     }
 )
+
+
+class Verbatim(str):
+    """A heading that holds a user's words, which are shown as they are."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,14 @@ class Table:
     title: str
     frame: pd.DataFrame
     note: str = ""
+    folded: bool = False  # on the page, until it is clicked
 
     @property
     def header(self) -> list[str]:
-        return [str(name).replace("_", " ").capitalize() for name in self.frame.columns]
+        return [
+            name if isinstance(name, Verbatim) else str(name).replace("_", " ").capitalize()
+            for name in self.frame.columns
+        ]
 
     @property
     def numeric(self) -> list[bool]:
@@ -45,7 +55,7 @@ class Table:
         return [list(map(_shown, names, row)) for row in self.frame.itertuples(index=False)]
 
     def csv(self) -> str:
-        return self.frame.map(_not_a_formula).to_csv(index=False, lineterminator="\n")
+        return spreadsheet_csv(self.frame)
 
     def latex(self) -> str:
         def cell(text: str, numeric: bool) -> str:
@@ -54,12 +64,9 @@ class Table:
         header = " & ".join(name.translate(LATEX) for name in self.header)
         rows = [" & ".join(map(cell, row, self.numeric)) + r" \\" for row in self.cells]
         alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
-        top = [f"% {self.title}", rf"\begin{{tabular}}{{{alignment}}}", r"\hline", header + r" \\"]
+        title = " ".join(self.title.split())  # a line break would end the comment
+        top = [f"% {title}", rf"\begin{{tabular}}{{{alignment}}}", r"\hline", header + r" \\"]
         return "\n".join([*top, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
-
-
-def _not_a_formula(value: Any) -> Any:
-    return "'" + value if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
 def _shown(column: str, value: Any) -> str:
@@ -71,7 +78,13 @@ def _shown(column: str, value: Any) -> str:
         return f"{value:,}"
     if not isinstance(value, float):
         return str(value)
-    if column.startswith("log_") or abs(value) >= 1000:
+    return f"{value:,.2f}" if column.startswith("log_") else number(value)
+
+
+def number(value: float) -> str:
+    if not np.isfinite(value):
+        return ""
+    if abs(value) >= 1000:
         return f"{value:,.2f}"
     if value == 0 or abs(value) >= 0.001:
         return f"{value:.4f}"

@@ -162,7 +162,7 @@ class SchoolingFit(Fit):
                 "Nobody in the data gets a grant, so grant_ratio is not identified. It is fixed at "
                 f"{self.params['grant_ratio']:g}, and the effect rests on that assumption."
             )
-            if self.flags.get("wage") != "fixed" and not self._clearly_positive("wage"):
+            if self.flags.get("wage") != "fixed" and not self.clearly_positive("wage"):
                 found.append(
                     "The effect is unsupported: it rests on wage, which is not clearly positive."
                 )
@@ -177,5 +177,5 @@ class SchoolingFit(Fit):
             )
         return found
 
-    def _clearly_positive(self, name: str) -> bool:
+    def clearly_positive(self, name: str) -> bool:
         return self.params[name] > self.critical_value * (self.std_errors[name] or np.inf)

@@ -1,11 +1,12 @@
 """The keys of a study file."""
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from dpsjax.estimation.settings import EstimationSettings
-from dpsjax.settings import Settings
+from dpsjax.settings import Names, Settings
+from evaluation import Cost, InputError
 
 
 class DataSettings(Settings):
@@ -31,3 +32,82 @@ class FitFile(Settings):
     columns: ColumnSettings
     schooling: dict[str, Any]  # checked by SchoolingModel, once any table of pass rates is read
     estimation: EstimationSettings = EstimationSettings()
+
+
+class StudyColumns(Settings):
+    outcome: str | None = None
+    treatment: str | None = None
+    id: str | None = None
+    cluster: str | None = None
+    strata: Names = ()
+    weights: str | None = None
+    propensity: str | float | None = None
+    after_treatment: Names = ()
+    household: str | None = None
+
+
+class ContextSettings(DataSettings):
+    columns: StudyColumns = StudyColumns()
+    schooling: dict[str, Any] = {}
+
+
+class ReferenceSettings(ContextSettings):
+    context: str | None = None
+
+
+class TargetSettings(ContextSettings):
+    holdout: float | None = Field(None, ge=0, le=1)
+    truth: str | None = None
+
+
+class CostSettings(Settings):
+    by: str | None = None
+    per_outcome: Any = 0
+    per_person: Any = 0
+    formula: str | None = None
+
+    @model_validator(mode="after")
+    def _readable(self) -> "CostSettings":
+        self.cost()
+        return self
+
+    def cost(self) -> Cost:
+        cost = Cost.formula(self.formula) if self.formula else Cost()
+        kinds = (Cost.per_outcome, self.per_outcome), (Cost.per_person, self.per_person)
+        for kind, given in kinds:
+            if isinstance(given, dict) and not self.by:
+                raise InputError("amounts by value need `by`, the column that holds the values")
+            if given:
+                cost += kind(str(self.by), given) if isinstance(given, dict) else kind(given)
+        return cost
+
+
+class EvaluationSettings(Settings):
+    adjust: Names = ()
+    level: float = Field(default=0.95, gt=0, lt=1)
+    statistic: Literal["range", "max"] = "range"
+    draws: int = Field(default=100_000, gt=0, le=10_000_000)
+
+
+class ReportSettings(Settings):
+    by: Names | None = None
+
+
+class StudyFile(Settings):
+    seed: int = Field(0, ge=0)
+    benchmark: str | None = None
+    cost_blind: bool = False
+    columns: StudyColumns = StudyColumns()
+    reference: list[ReferenceSettings] = []
+    target: TargetSettings
+    cost: CostSettings | None = None
+    methods: dict[str, dict[str, Any]] = {}  # each is checked by the settings of its kind
+    schooling: dict[str, Any] = {}
+    estimation: EstimationSettings = EstimationSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    report: ReportSettings = ReportSettings()
+
+    @field_validator("reference", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, dict) else given

@@ -10,36 +10,33 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpsjax
+from benchmarks.progresa import STUDY, demo_model
 from dpsjax.report.tables import Table
+from dpsjax.schooling import simulated
+from tests.commands import run
 
-
-def run(*arguments):
-    command = [sys.executable, "-m", "dpsjax", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
+CHILDREN = simulated.with_enrolment(
+    demo_model(), simulated.TRUTH, simulated.children_before_choosing(3000, seed=1), seed=2
+)
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, private_cache):
-    folder = tmp_path_factory.mktemp("demo")
-    done = run("demo", "--out", folder, "--children", 3000)
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fit")
+    CHILDREN.to_csv(folder / "simulated-mexico.csv", index=False)
+    (folder / "study.toml").write_text(STUDY)
+    done = run("fit", folder / "study.toml", "--out", folder)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Simulated data.")
     return folder
 
 
 @pytest.fixture
-def edited(demo, tmp_path):
-    shutil.copy(demo / "simulated-children.csv", tmp_path)
+def edited(fitted, tmp_path):
+    shutil.copy(fitted / "simulated-mexico.csv", tmp_path)
 
     def edit(old, new):
-        text = (demo / "study.toml").read_text()
+        text = (fitted / "study.toml").read_text()
         assert old in text
         (tmp_path / "study.toml").write_text(text.replace(old, new))
         return tmp_path / "study.toml"
@@ -47,33 +44,28 @@ def edited(demo, tmp_path):
     return edit
 
 
-def test_the_demo_recovers_its_truth_and_writes_everything(demo):
-    results = json.loads((demo / "results.json").read_text())
+def test_a_fit_recovers_its_truth_and_writes_everything(fitted):
+    results = json.loads((fitted / "results.json").read_text())
     assert (results["format"], results["converged"], results["simulated"]) == (1, True, True)
-    error = results["mean_effect"] - results["true_mean_effect"]
+    error = results["mean_effect"] - simulated.true_mean_effect(
+        demo_model(), simulated.TRUTH, CHILDREN
+    )
     assert abs(error) < 3 * results["mean_effect_std_error"]
     assert results["optima"][0]["mean_effect"] == results["mean_effect"]
-    assert "Simulated data" in (demo / "report.html").read_text()
+    assert "Simulated data" in (fitted / "report.html").read_text()
     for name in ("fit_by_age", "fit_by_grade", "effects"):
-        assert (demo / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
-        assert (demo / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
-    saved = dpsjax.Fit.load(demo / "fit.json")
+        assert (fitted / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (fitted / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+    saved = dpsjax.Fit.load(fitted / "fit.json")
     assert saved.params == {name: each["value"] for name, each in results["estimates"].items()}
-    assert not (demo / "finished-starts").exists()
+    assert not (fitted / "finished-starts").exists()
     assert any(Path(os.environ["XDG_CACHE_HOME"], "dpsjax").iterdir())
 
-    children = pd.read_csv(demo / "simulated-children.csv")
+    children = pd.read_csv(fitted / "simulated-mexico.csv")
     children["predicted"] = saved.predict(children)["school"]
     expected = children.groupby(["male", "age"])[["enrolled", "predicted"]].mean().loc[1]
-    by_age = pd.read_csv(demo / "tables/fit_by_age.csv").query("sex == 'boys'")
+    by_age = pd.read_csv(fitted / "tables/fit_by_age.csv").query("sex == 'boys'")
     assert_allclose(by_age[["observed", "predicted"]], expected)
-
-
-def test_the_demo_keeps_an_edited_study(edited):
-    study = edited("types = 3", "types = 2")
-    done = run("demo", "--out", study.parent, "--children", 3000)
-    assert done.returncode == 2
-    assert "types = 2" in study.read_text()
 
 
 def test_a_users_text_stays_text(edited):
@@ -99,11 +91,11 @@ def test_a_mistake_gives_one_plain_message(edited):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"simulated-children.csv"', '"absent.csv"', r"Cannot read .*absent\.csv"),
+        ('"simulated-mexico.csv"', '"absent.csv"', r"Cannot read .*absent\.csv"),
         ("types = 3", "types = ", "not valid TOML"),
         ("types = 3", 'types = "three"', r"schooling\.types: Input should be a valid integer"),
         ('outcome = "enrolled"', "", r"columns\.outcome: this key is needed"),
-        ('id = "child"', 'id = "village"', r"children\.csv: The id 'village' repeats in rows 2, 3"),
+        ('id = "child"', 'id = "village"', r"mexico\.csv: The id 'village' repeats in rows 2, 3"),
         ("simulated = true", 'where = "age > 30"', "No row meets"),
         ("terminal_age = 18", "terminal_age = 16", "'age' is outside"),
     ],
@@ -113,8 +105,8 @@ def test_study_file_errors(edited, old, new, message):
         dpsjax.load_problem(edited(old, new))
 
 
-def test_a_study_can_rename_derive_and_select(edited, demo):
-    children = pd.read_csv(demo / "simulated-children.csv")
+def test_a_study_can_rename_derive_and_select(edited, fitted):
+    children = pd.read_csv(fitted / "simulated-mexico.csv")
     raw = children.assign(sex=children.pop("male").map({1: "m", 0: "f"})).rename(
         columns={"age": "edad"}
     )

@@ -1,0 +1,15 @@
+from .commands.study import run_study as run_study
+from .engine.model import Model as Model
+from .engine.model import Parameter as Parameter
+from .engine.model import Types as Types
+from .fit import Fit as Fit
+from .prediction import simulate as simulate
+from .problem import Problem as Problem
+from .schooling.fit import SchoolingFit as SchoolingFit
+from .schooling.method import SchoolingEffects as SchoolingEffects
+from .schooling.model import SchoolingModel as SchoolingModel
+from .settings import InputError as InputError
+from .studies.fit_file import load_problem as load_problem
+from .studies.frozen import load_rules as load_rules
+
+__version__: str

@@ -1,0 +1,33 @@
+"""Progress on a terminal, and nothing elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+FINISHED_STARTS = "finished-starts"
+
+
+class Bar:
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._task = progress, progress.add_task("", total=None, count="")
+
+    def stage(self, name: str) -> None:
+        self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(name, total=None, count="")
+
+    def starts(self, done: int, most: int) -> None:
+        count = f"{done} of at most {most} starts"
+        self._progress.update(self._task, completed=done, total=most, count=count)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Bar]:
+    console = Console(stderr=True)
+    name, count = TextColumn("{task.description}", markup=False), "{task.fields[count]}"
+    columns = name, BarColumn(), count, TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        yield Bar(bar)

@@ -1,0 +1,139 @@
+"""The part of a study's report in which the experiment ranks the rules."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.report import study_figures
+from dpsjax.report.figures import Picture
+from dpsjax.report.output import Section
+from dpsjax.report.tables import Table, number
+from dpsjax.studies.frozen import file_stems
+from dpsjax.studies.stages import Findings
+from evaluation import Comparison, Experiment
+from evaluation.comparison import EVERYONE, NOBODY
+from evaluation.context import ARMS
+from evaluation.recommendation import NO_COST
+
+WORDS = {EVERYONE: "treating everyone", NOBODY: "treating nobody"}
+
+
+def headlines(findings: Findings, comparison: Comparison) -> list[str]:
+    kept, confidence = comparison.confidence_set.included, f"{100 * comparison.level:g}%"
+    ranked = table(findings, comparison)
+    best, worse = ranked.iloc[0], [name for name in ranked["rule"] if name not in kept]
+    kept = [name for name in ranked["rule"] if name in kept]
+    lines = [
+        f"The experiment cannot tell these rules apart from the best: {_listed(kept)}."
+        if len(kept) > 1
+        else f"The experiment singles out {_listed(kept)} as the best rule."
+    ]
+    if worse:
+        verb = "do" if len(worse) > 1 else "does"
+        lines.append(f"With {confidence} confidence, {_listed(worse)} {verb} worse than the best.")
+    if best["welfare"] > 0:
+        lines.append(
+            f"The highest estimate is for {_listed([best['rule']])}, which treats "
+            f"{best['share_treated']:.1%} of people. Its welfare beyond treating nobody is "
+            f"{number(best['welfare'])} for each person ({confidence} interval "
+            f"{number(best['lower'])} to {number(best['upper'])})."
+        )
+    else:
+        lines.append("No rule is estimated to gain more than it costs.")
+    outcome = findings.target.roles.outcome
+    lines.append(
+        f"Welfare is the gain in '{outcome}' less the cost of treating, in the same units, "
+        "averaged over all people, treated or not."
+        + f" A rule ending in {NO_COST} was chosen as if treating were free, and is charged here."
+        * any(name.endswith(NO_COST) for name in comparison.names)
+    )
+    return lines
+
+
+def table(findings: Findings, comparison: Comparison) -> pd.DataFrame:
+    shown = ["left", "welfare", "std_error", "lower", "upper", "outcome", "outcome_std_error"]
+    ranked = comparison.against(NOBODY)[shown].rename(columns={"left": "rule"})
+    rules, confidence_set = ranked["rule"], comparison.confidence_set
+    ranked.insert(1, "share_treated", rules.map(comparison.share_treated))
+    if findings.true_welfare is not None:
+        ranked["true_welfare"] = rules.map(findings.true_welfare)
+    ranked["p_value"] = rules.map(confidence_set.p_values)
+    ranked["may_be_best"] = rules.isin(confidence_set.included)
+    return ranked
+
+
+def parts(findings: Findings, comparison: Comparison) -> Iterable[Table | Picture | Section]:
+    ranked = table(findings, comparison)
+    yield study_figures.welfare(ranked, comparison.level, findings.simulated)
+    errors = "are clustered, and " * bool(comparison.clusters)
+    yield Table(
+        "ranking",
+        "The ranking",
+        ranked.drop(columns=["lower", "upper", "outcome_std_error"]),
+        f"Welfare and the outcome are gains over treating nobody. Standard errors {errors}take "
+        "the rules as given. The p-value is that of the model confidence set: a small one says "
+        "that some other rule is better.",
+    )
+    yield Table("sample", "Who judged the rules", _sample(findings, comparison))
+    yield Section("Rule against rule", f"The benchmark is {_listed([findings.benchmark])}.")
+    for name, stem in file_stems(list(findings.recommendation.advice)).items():
+        if not name.endswith(NO_COST):
+            other = EVERYONE if name == findings.benchmark else findings.benchmark
+            title = f"{name} against {WORDS.get(other, other)}"
+            yield Table(f"{stem}_contrast", title, _one_against(comparison, name, other))
+    note = "Each is the left rule less the right." + (
+        " The worst and best cases put missing outcomes at the ends of the observed range."
+        * ("worst_case" in comparison.contrasts)
+    )
+    yield Table("contrasts", "All pairs", comparison.contrasts, note, folded=True)
+
+
+def results(findings: Findings, comparison: Comparison) -> dict[str, Any]:
+    test = comparison.attrition.test
+    return {
+        "benchmark": findings.benchmark,
+        "level": comparison.level,
+        "contrasts": comparison.contrasts.to_dict("records"),
+        "confidence_set": comparison.confidence_set.included,
+        "covariance": comparison.covariance.to_dict(),
+        "sample": _sample(findings, comparison).set_index("arm").to_dict("index"),
+        "attrition": test and {"difference": test.estimate, "p_value": test.p_value},
+    }
+
+
+def _one_against(comparison: Comparison, name: str, other: str) -> pd.DataFrame:
+    def column(left: str, right: str) -> list[float]:
+        found, shares = comparison.contrast(left, right), comparison.share_treated
+        outcome, welfare = ((x.estimate, x.std_error) for x in (found.outcome, found))
+        return [shares[left], shares[right], *outcome, *welfare]
+
+    rows = [f"Share treated ({name})", f"Share treated ({other})", "Outcome difference"]
+    rows += ["Its standard error", "Welfare difference", "Its standard error"]
+    found = {"quantity": rows, "chosen_with_the_cost": column(name, other)}
+    if name + NO_COST in comparison.names:
+        blind = other + NO_COST if other + NO_COST in comparison.names else other
+        found["chosen_without_it"] = column(name + NO_COST, blind)
+    return pd.DataFrame(found)
+
+
+def _sample(findings: Findings, comparison: Comparison) -> pd.DataFrame:
+    target = findings.target
+    assert isinstance(target, Experiment)
+    rows = [
+        {
+            "arm": name,
+            "people": comparison.people[name],
+            **({"clusters": comparison.clusters[name]} if comparison.clusters else {}),
+            "set_aside_for_methods": int(np.sum((target.chance == 0) & (target.treated == arm))),
+            "missing_outcome": comparison.attrition.missing[name],
+        }
+        for arm, name in ARMS.items()
+    ]
+    return pd.DataFrame(rows)
+
+
+def _listed(names: Sequence[str]) -> str:
+    *most, last = (WORDS.get(name, f"'{name}'") for name in names)
+    return f"{', '.join(most)} and {last}" if most else last

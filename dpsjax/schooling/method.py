@@ -1,0 +1,183 @@
+"""The dynamic schooling model as a method of a study."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+import pandas as pd
+
+from dpsjax import storage
+from dpsjax.problem import Problem
+from dpsjax.schooling import calibration
+from dpsjax.schooling.fit import SchoolingFit
+from dpsjax.schooling.model import SchoolingModel
+from evaluation import Caution, Context, Cost, Evidence, InputError, Method, columns
+from evaluation.errors import suggestion
+
+BORROWABLE = ("wage", "grant_ratio")
+
+
+class _Sample(NamedTuple):
+    fit: SchoolingFit
+    mean_offer: float
+    left_out: int
+
+
+class SchoolingEffects(Method):
+    """Fitted on the target's visible controls, among whom `grant_ratio` is not identified.
+
+    It is fixed, or it and `wage` are borrowed from fits of `reference_models` to the references,
+    `wage` per unit of the mean offer. Further keywords are those of `Problem.fit`.
+    """
+
+    def __init__(
+        self,
+        model: SchoolingModel,
+        *,
+        grant_ratio: float | None = None,
+        borrow: Sequence[str] = (),
+        reference_models: Sequence[SchoolingModel] | None = None,
+        **estimation: Any,
+    ) -> None:
+        for name in set(borrow) - set(BORROWABLE):
+            raise InputError(f"'{name}' cannot be borrowed. {suggestion(name, BORROWABLE)}")
+        if grant_ratio is not None and "grant_ratio" in borrow:
+            raise InputError("Give grant_ratio a value or borrow it, not both.")
+        self.model, self.reference_models = _with_treatment(model, None), reference_models
+        self.grant_ratio, self.borrow, self.estimation = grant_ratio, tuple(borrow), estimation
+        self.columns = _needed(self.model)
+
+    def fit(self, evidence: Evidence, cost: Cost) -> Self:
+        controls, self.cost = evidence.visible(), cost
+        self.notes: list[Caution] = []
+        fixed = {} if self.grant_ratio is None else {"grant_ratio": self.grant_ratio}
+        if self.borrow:
+            fixed |= self._borrowed(evidence, _mean_offer(self.model, controls))
+        sample = self._estimated(self.model, controls, evidence.seed, fixed)
+        self.fitted = fit = sample.fit
+        ratio = fit.params["grant_ratio"]
+        if "grant_ratio" not in self.borrow:
+            self._note(
+                f"Nobody it learns from gets a grant, so grant_ratio is fixed at {ratio:g}. That "
+                "is the assumed weight of money from a grant, beside money from work."
+            )
+        if "wage" not in self.borrow:
+            self._require_positive(fit, "wage", "the visible controls")
+        self._note_doubts(sample, "the visible controls")
+        return self
+
+    def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
+        known = _known(self.model, rows)
+        found = np.full((len(rows), 2), np.nan)
+        if known.any():
+            effects = self.fitted.effects(rows.loc[known, list(self.columns)], std_errors=False)
+            found[known] = effects[["without_grant", "with_grant"]]
+        untreated, treated = found.T
+        cost = self.cost.expected(rows, treated, binary=True)
+        table = {"gain": treated - cost - untreated, "treated": treated, "untreated": untreated}
+        return pd.DataFrame(table | {"cost": cost}, rows.index)
+
+    def without_cost(self) -> Self:
+        blind = copy(self)
+        blind.cost = Cost()
+        return blind
+
+    def cautions(self, rows: pd.DataFrame) -> list[Caution]:
+        return list(self.notes)
+
+    def state(self) -> dict[str, Any]:
+        fit = storage.content_of(self.fitted)
+        return {"fit": fit, "cost": self.cost.state(), "cautions": self.notes}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        fit = cast(SchoolingFit, storage.from_content(state["fit"], None))
+        method = cls(fit.schooling)
+        method.fitted, method.cost = fit, Cost.from_state(state["cost"])
+        method.notes = [Caution(*each) for each in state["cautions"]]
+        return method
+
+    def _borrowed(self, evidence: Evidence, mean_offer: float) -> dict[str, float]:
+        """Several references are averaged in proportion to their numbers of children."""
+        if not evidence.references:
+            raise InputError("Borrowing needs a reference experiment, and there is none.")
+        values, sizes = [], []
+        models = self.reference_models or [self.model] * len(evidence.references)
+        for model, reference in zip(models, evidence.references, strict=True):
+            model = _with_treatment(model, reference.roles.treatment)
+            sample = self._estimated(model, reference, evidence.seed, {})
+            params = sample.fit.params
+            in_target = params["wage"] * sample.mean_offer / mean_offer
+            values.append({"wage": in_target, "grant_ratio": params["grant_ratio"]})
+            sizes.append(sample.fit.estimate.people)
+            for name in self.borrow:
+                self._require_positive(sample.fit, name, "the reference")
+            self._note_doubts(sample, "the reference")
+        found = {x: float(np.average([v[x] for v in values], weights=sizes)) for x in self.borrow}
+        listed = " and ".join(f"{name} = {value:.3g}" for name, value in found.items())
+        self._note(f"It takes {listed} from the reference, and assumes that they carry over.")
+        return found
+
+    def _estimated(
+        self, model: SchoolingModel, context: Context, seed: int, fixed: dict[str, float]
+    ) -> _Sample:
+        roles, used = context.roles, _usable(model, context)
+        frame = context.frame[used]
+        problem = Problem(
+            model,
+            frame,
+            choice=str(roles.outcome),
+            cluster=roles.cluster,
+            weights=roles.weights,
+            fixed={**self.estimation.get("fixed", {}), **fixed},
+        )
+        others = {key: value for key, value in self.estimation.items() if key != "fixed"}
+        fit = cast(SchoolingFit, problem.fit(**{"seed": seed, **others}))
+        return _Sample(fit, _mean_offer(model, context), int(np.sum(~used)))
+
+    def _require_positive(self, fit: SchoolingFit, name: str, where: str) -> None:
+        given = fit.flags.get(name) == "fixed" and fit.params[name] > 0
+        if not (given or fit.clearly_positive(name)):
+            error = fit.std_errors[name]
+            precision = f"standard error {error:.2g}" if error else "no standard error"
+            self._note(
+                f"Its effects rest on the parameter {name}, which is not clearly positive in "
+                f"{where} ({fit.params[name]:.2g}, {precision}).",
+                unsupported=True,
+            )
+
+    def _note_doubts(self, sample: _Sample, where: str) -> None:
+        if not sample.fit.converged:
+            self._note(f"The fit to {where} did not converge.", unsupported=True)
+        if sample.left_out:
+            self._note(f"The fit to {where} leaves out {sample.left_out:,} rows with gaps.")
+
+    def _note(self, text: str, unsupported: bool = False) -> None:
+        self.notes.append(Caution(text, unsupported))
+
+
+def _with_treatment(model: SchoolingModel, treatment: str | None) -> SchoolingModel:
+    return SchoolingModel(**dict(model.settings) | {"treatment": treatment})
+
+
+def _needed(model: SchoolingModel) -> list[str]:
+    c = model.settings
+    return list(dict.fromkeys([c.age, c.grade, *model.covariates, *c.type_shares]))
+
+
+def _known(model: SchoolingModel, frame: pd.DataFrame) -> np.ndarray:
+    return np.all([columns.column(frame, name).notna() for name in _needed(model)], axis=0)
+
+
+def _usable(model: SchoolingModel, context: Context) -> np.ndarray:
+    used = _known(model, context.frame) & ~np.isnan(context.outcome)
+    if not used.any():
+        raise InputError(f"Every row has a gap in one of {', '.join(_needed(model))}.")
+    return used
+
+
+def _mean_offer(model: SchoolingModel, context: Context) -> float:
+    used = _usable(model, context)
+    rows = calibration.checked_columns(model, context.frame[used])
+    return float(np.average(calibration.offers(model.settings, rows), weights=context.weight[used]))

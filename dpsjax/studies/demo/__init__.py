@@ -1,0 +1,1 @@
+"""The demo: two simulated countries, and study files to edit."""

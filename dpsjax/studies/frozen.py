@@ -1,0 +1,198 @@
+"""Rules on disk, as JSON and arrays under one hash. The folder holds no code."""
+
+import hashlib
+import io
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dpsjax
+import reduced_form
+from dpsjax.files import refuse_newer, spreadsheet_csv, strict_json, write_whole
+from evaluation import Context, Cost, InputError, Recommendation, Rule
+from evaluation.firewall import SetAside
+from evaluation.rule import Picks, Predicted, Scaled, Where
+
+FORMAT = 1
+KIND = "dpsjax rules"
+MANIFEST, ARRAYS, SEAL = "frozen.json", "arrays.npz", "seal.json"
+METHODS = {
+    "StratumEffects": reduced_form,
+    "RegressorEffects": reduced_form,
+    "SchoolingEffects": dpsjax,
+}
+
+
+@dataclass(frozen=True)
+class FrozenRules(Recommendation):
+    """`picks` are what each rule advised when it was frozen, by the key of each id."""
+
+    sha256: str = ""
+    picks: Any = None
+    record: Any = None  # what the study file said, and which methods failed
+
+
+def file_stems(names: list[str]) -> dict[str, str]:
+    """A name for each rule's files that any system allows."""
+    stems = {name: re.sub(r"[^\w .-]|^\.", "_", name.replace(":", "."))[:100] for name in names}
+    owners: dict[str, str] = {}
+    for name, stem in stems.items():
+        if (other := owners.setdefault(stem.casefold(), name)) != name:
+            raise InputError(f"The methods '{other}' and '{name}' would share files. Rename one.")
+    return stems
+
+
+def freeze(found: Recommendation, target: Context, record: Mapping[str, Any]) -> dict[str, bytes]:
+    """The folder's files. They depend on no hidden outcome, and not on the order of rows."""
+    id, stems, order = str(target.roles.id), file_stems(list(found.rules)), target.id_keys.argsort()
+    files, rules = {}, {}
+    arrays: dict[str, np.ndarray] = {"ids": target.id_keys[order].astype(str)}
+    for name, rule in found.rules.items():
+        treat = found.advice[name].treat
+        table = pd.DataFrame({id: target.frame[id], "treat": _whole_if_possible(treat)})
+        files[f"{stems[name]}.csv"] = spreadsheet_csv(table.sort_values(id)).encode()
+        rules[name] = _packed({"picks": treat[order], "rule": _state(rule)}, arrays)
+    stream = io.BytesIO()
+    np.savez_compressed(stream, allow_pickle=False, **arrays)
+    files[ARRAYS] = stream.getvalue()
+    manifest = {
+        "kind": KIND,
+        "format": FORMAT,
+        "id": id,
+        "cost": found.cost.state(),
+        "record": dict(record),
+        "files": {name: _digest(name, content) for name, content in files.items()},
+        "rules": rules,
+        "set_aside": asdict(found.set_aside),
+    }
+    return files | {MANIFEST: strict_json(manifest).encode()}
+
+
+def write_rules(files: Mapping[str, bytes], folder: Path, final: bool) -> tuple[str, Path | None]:
+    """Their hash, and where any other rules in the folder were moved. `final` rules never move."""
+    sha256, moved = _digest(MANIFEST, files[MANIFEST]), None
+    if folder.exists() and any(folder.iterdir()):
+        seal = json.loads((folder / SEAL).read_bytes()) if (folder / SEAL).exists() else None
+        if seal and seal["sha256"] == sha256:
+            final = final or seal["final"]
+        elif not seal or seal["final"]:
+            raise InputError(
+                f"{folder} holds other rules or files, which are never replaced. Judge frozen "
+                "rules with `dpsjax evaluate`, or choose another --out."
+            )
+        else:
+            moved = folder.with_name(f"{folder.name}-{seal['sha256'][:12]}")
+            shutil.copytree(folder, moved, dirs_exist_ok=True)
+            shutil.rmtree(folder)
+    # The seal comes first, so that an interrupted run can be told from someone else's folder.
+    write_whole(folder / SEAL, strict_json({"sha256": sha256, "final": final}))
+    for name, content in files.items():
+        write_whole(folder / name, content)
+    return sha256, moved
+
+
+def load_rules(folder: str | Path, sha256: str | None = None) -> FrozenRules:
+    """From `rules/` or the folder above it. `sha256` is the hash in the pre-analysis plan."""
+    folder = Path(folder)
+    folder = folder / "rules" if (folder / "rules" / MANIFEST).exists() else folder
+    if not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} holds no frozen rules. `dpsjax recommend` writes them.")
+    try:
+        sealed = json.loads((folder / SEAL).read_bytes())["sha256"]
+    except (OSError, KeyError, TypeError, ValueError):
+        raise InputError(f"{folder / SEAL} is missing or damaged. Restore it.") from None
+    manifest = json.loads(_unchanged(folder / MANIFEST, sealed))
+    refuse_newer(folder / MANIFEST, manifest["format"], FORMAT)
+    if sha256 is not None and sha256.strip().lower() != sealed:
+        raise InputError(f"The rules in {folder} have changed: their hash is {sealed}.")
+    files = {name: _unchanged(folder / name, each) for name, each in manifest["files"].items()}
+    arrays = dict(np.load(io.BytesIO(files[ARRAYS]), allow_pickle=False))
+    stored = _unpacked(manifest["rules"], arrays)
+    picks = pd.DataFrame({name: each["picks"] for name, each in stored.items()}, arrays["ids"])
+    rules = {
+        name: _thawed(each["rule"]) or Picks(manifest["id"], dict(picks[name]), whole=True)
+        for name, each in stored.items()
+    }
+    cost, set_aside = Cost.from_state(manifest["cost"]), SetAside(**manifest["set_aside"])
+    return FrozenRules(rules, cost, set_aside, {}, sealed, picks, manifest["record"])
+
+
+def _state(rule: Rule) -> dict[str, Any] | None:
+    """None for a rule that is a user's code, of which only the picks can be kept."""
+    match rule:
+        case Where() | Picks():
+            return {"form": type(rule).__name__, **vars(rule)}
+        case Scaled():
+            inner = _state(rule.rule)
+            return inner and {"form": "Scaled", "rule": inner, "share": rule.share}
+        case Predicted(method=method):
+            name = type(method).__name__
+            ours = name in METHODS and getattr(METHODS[name], name) is type(method)
+            state = method.state() if ours else None
+            return state and {**vars(rule), "form": "Predicted", "method": name, "state": state}
+    return None
+
+
+def _thawed(state: dict[str, Any] | None) -> Rule | None:
+    if state is None:
+        return None
+    if state["form"] == "Where":
+        return Where(state["text"])
+    if state["form"] == "Picks":
+        return Picks(state["id"], state["treat"], state["whole"])
+    if state["form"] == "Scaled":
+        inner = _thawed(state["rule"])
+        return inner and Scaled(inner, state["share"])
+    try:
+        method = getattr(METHODS[state["method"]], state["method"]).from_state(state["state"])
+    except InputError:  # a library has changed; the picks still stand
+        return None
+    return Predicted(method, state["cutoff"], state["tie_share"])
+
+
+def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Arrays are put aside under their content's hash, so that equal ones are kept once."""
+    if isinstance(value, np.ndarray):
+        content = f"{value.dtype} {value.shape}".encode() + value.tobytes()
+        key = hashlib.sha256(content).hexdigest()[:24]
+        arrays[key] = value
+        return {"$array": key}
+    if isinstance(value, dict):
+        return {key: _packed(each, arrays) for key, each in value.items()}
+    return [_packed(x, arrays) for x in value] if isinstance(value, list | tuple) else value
+
+
+def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, dict):
+        if isinstance(value.get("$array"), str):
+            return arrays[value["$array"]]
+        return {key: _unpacked(each, arrays) for key, each in value.items()}
+    return [_unpacked(each, arrays) for each in value] if isinstance(value, list) else value
+
+
+def _whole_if_possible(treat: np.ndarray) -> np.ndarray:
+    return treat if (treat % 1).any() else treat.astype(int)
+
+
+def _digest(name: str, content: bytes) -> str:
+    # Git on Windows changes the line ends of text, and that changes no rule.
+    return hashlib.sha256(
+        content if name == ARRAYS else content.replace(b"\r\n", b"\n")
+    ).hexdigest()
+
+
+def _unchanged(path: Path, sha256: str) -> bytes:
+    content = path.read_bytes() if path.exists() else b""
+    if _digest(path.name, content) != sha256:
+        raise InputError(
+            f"{path} has changed or gone since the rules were frozen. Restore it: rules made after "
+            "seeing an experiment cannot be judged by it."
+        )
+    return content

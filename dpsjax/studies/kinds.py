@@ -1,0 +1,100 @@
+"""The kinds of method that a study file can name."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import NonNegativeFloat, model_validator
+
+import dpsjax
+import reduced_form
+from dpsjax.settings import Names, Settings, plain_errors
+from dpsjax.studies.study import Study
+from evaluation import InputError, Method, Rule
+from evaluation.errors import suggestion
+
+
+class Kind(Settings):
+    """Methods are reached through their packages, which import JAX and the rest on first use."""
+
+    uses_target: ClassVar[bool] = False
+    kind: str
+    budget: NonNegativeFloat | None = None
+
+    @abstractmethod
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method | Rule:
+        """`searching` has the `checkpoint` and `progress` of any long fit."""
+
+
+class Strata(Kind):
+    by: Names
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
+        return reduced_form.StratumEffects(self.by)
+
+
+class Expert(Kind):
+    treat: str | None = None
+    path: str | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> "Expert":
+        if (self.treat is None) == (self.path is None):
+            raise InputError("give either `treat`, an expression, or `path`, a file of picks")
+        return self
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Rule:
+        if self.path is None:
+            return Rule.where(str(self.treat))
+        picks = study.table(self.path, [study.id, "id"])
+        with study.naming(self.path):
+            named = picks if study.id in picks else picks.rename(columns={"id": study.id})
+            return Rule.picks(named, study.id)
+
+
+class Regressor(Kind):
+    regressor: str
+    covariates: Names
+    options: dict[str, Any] = {}
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
+        from reduced_form.regressors import named_estimator
+
+        regressor = named_estimator(self.regressor, self.options)
+        return reduced_form.RegressorEffects(regressor, self.covariates)
+
+
+class Dps(Kind):
+    uses_target: ClassVar[bool] = True
+    grant_ratio: float | None = None
+    borrow: Names = ()
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
+        contexts = [study.file.target, *(study.file.reference if self.borrow else ())]
+        target, *references = (study.schooling_model(study.schooling_of(x)) for x in contexts)
+        return dpsjax.SchoolingEffects(
+            target,
+            grant_ratio=self.grant_ratio,
+            borrow=self.borrow,
+            reference_models=references,
+            **study.file.estimation.model_dump(exclude_unset=True),
+            **searching,
+        )
+
+
+KINDS: dict[str, type[Kind]] = {
+    "dps": Dps,
+    "expert": Expert,
+    "regressor": Regressor,
+    "strata": Strata,
+}
+
+
+def read_kind(study: Study, name: str) -> Kind:
+    given = study.file.methods[name]
+    kind = str(given.get("kind", ""))
+    if kind not in KINDS:
+        fault = f"there is no kind '{kind}'" if kind else "this key is needed"
+        raise InputError(f"{study.path}, methods.{name}.kind: {fault}. {suggestion(kind, KINDS)}")
+    with plain_errors(str(study.path), "methods", name):
+        return KINDS[kind](**given)

@@ -1,0 +1,121 @@
+"""A difference between the arms' means, and its sampling error under the experiment's design."""
+
+import numpy as np
+import pandas as pd
+
+from evaluation.context import ARMS, Experiment
+from evaluation.errors import InputError
+from evaluation.estimates import Linear
+
+ENOUGH_SMALL_STRATA = 10  # to take the error from the spread between them
+
+
+class Design:
+    """A cell is a stratum's arm, and a piece is the part of a unit (cluster or row) in one cell.
+
+    Arrays passed in have one value for each row in `used`.
+    """
+
+    def __init__(self, experiment: Experiment, wanted: np.ndarray) -> None:
+        weight = experiment.arm_weights(wanted)
+        self.used = used = weight > 0
+        self.treated = experiment.treated[used]
+        self.sign = np.where(self.treated, 1.0, -1.0)
+        self._arm = self.treated.astype(int)
+        self.weight = weight[used] / np.bincount(self._arm, weight[used])[self._arm]
+        copies = 1 / experiment.chance[used]
+        self._population = experiment.weight[used] * copies / (experiment.weight[used] @ copies)
+
+        unit, stratum = _codes(experiment.unit[used]), _codes(experiment.stratum[used])
+        counts = _units_in_arms(unit, np.zeros_like(unit), self._arm)[0]
+        self.units = {name: int(counts[int(arm)]) for arm, name in ARMS.items()}
+        for name, count in self.units.items():
+            if count < 2:
+                noun = "cluster" if experiment.roles.cluster else "person"
+                raise InputError(
+                    f"The {name} arm has one {noun} with outcomes that no method saw, and a "
+                    "standard error needs at least two."
+                )
+        self._unit, stratum = _pooled(unit, stratum, self._arm)
+        cell = 2 * stratum + self._arm
+        self._piece, pieces = pd.factorize(self._unit * (cell.max() + 1) + cell)
+        self._piece_unit, self._cell = np.divmod(pieces, cell.max() + 1)
+        self._stratum = self._cell // 2
+
+        # What a stratum holds fixed: its arms' rows if the weights match them, else their units.
+        size: np.ndarray = np.bincount(self._piece, copies)
+        if experiment.propensity is not None:
+            size = size / np.bincount(self._piece)
+        self._of_cell = size / _total(self._cell, size)
+        self._of_stratum = size / _total(self._stratum, size)
+        of_arm = np.bincount(self._piece, self.weight)
+        self._leverage = of_arm + self._of_cell * (1 - _total(self._cell, of_arm))
+        self._inflation = np.ones(len(size))
+        if experiment.roles.cluster or experiment.roles.strata:
+            self._inflation = np.sqrt((1 - self._noise_between(of_arm)) / (1 - self._leverage))
+
+    def difference(self, values: np.ndarray) -> Linear:
+        """The treated rows' mean less the controls'."""
+        means = np.bincount(self._arm, self.weight * values)
+        totals = np.bincount(self._piece, self.sign * self.weight * (values - means[self._arm]))
+        within = totals - self._of_cell * _total(self._cell, totals)
+        between = self._of_stratum * _total(self._stratum, totals)
+        influence = np.bincount(self._piece_unit, self._inflation * within + between)
+        return Linear(float(means[1] - means[0]), influence)
+
+    def mean(self, values: np.ndarray) -> Linear:
+        """Over both arms."""
+        mean = float(np.sum(self._population * values))
+        return Linear(mean, np.bincount(self._unit, self._population * (values - mean)))
+
+    def degrees_of_freedom(self, differences: np.ndarray) -> float:
+        """Satterthwaite's, were outcomes equally noisy. Only rows where two rules differ count."""
+        variance = np.bincount(self._piece, (self.weight * differences) ** 2)
+        if not variance.any():
+            return np.inf
+        # Within a cell, the pieces' residuals have the covariance diag(own) - a b' - b a'.
+        own = self._inflation**2 * variance
+        a = self._inflation * self._leverage
+        b = self._inflation * (variance - self._leverage * _total(self._cell, variance) / 2)
+        diagonal = np.bincount(self._piece_unit, own - 2 * a * b)
+        aa, bb, ab = (np.bincount(self._cell, product) for product in (a * a, b * b, a * b))
+        off_diagonal = 2 * np.sum(aa * bb + ab**2) - 4 * np.sum((a * b) ** 2)
+        found = diagonal.sum() ** 2 / (np.sum(diagonal**2) + off_diagonal)
+        return float(np.clip(found, 1, len(diagonal) - 1))
+
+    def _noise_between(self, of_arm: np.ndarray) -> np.ndarray:
+        """The share of a stratum's own variance that the spread between strata counts again."""
+        part = _codes(self._piece_unit * len(self._stratum) + self._stratum)
+        concentration = _total(self._stratum, self._of_stratum * _total(part, self._of_stratum))
+        return concentration * (1 - _total(self._stratum, of_arm) / 2)
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return pd.factorize(values, sort=True)[0]
+
+
+def _total(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.bincount(group, values)[group]
+
+
+def _units_in_arms(unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    cells = 2 * (stratum.max() + 1)
+    pieces = pd.unique(unit * cells + 2 * stratum + arm)
+    return np.bincount(pieces % cells, minlength=cells).reshape(-1, 2)
+
+
+def _pooled(
+    unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Units and strata, once the strata with under two units in an arm have become one."""
+    counts = _units_in_arms(unit, stratum, arm)
+    small = counts.min(axis=1) < 2
+    if not small.any():
+        return unit, stratum
+    nested = len(pd.unique(unit * len(counts) + stratum)) == unit.max() + 1
+    if nested and small.sum() >= ENOUGH_SMALL_STRATA and (counts[small] > 0).sum(axis=0).min() > 1:
+        # Each becomes one unit, so that matched pairs keep the precision that matching bought.
+        unit = _codes(np.where(small[stratum], -1 - stratum, unit))
+    while _units_in_arms(unit, 1 - small[stratum], arm)[0].min() < 2:
+        small[np.where(small, np.inf, counts.sum(axis=1)).argmin()] = True
+    return unit, _codes(np.where(small[stratum], -1, stratum))

@@ -1,0 +1,72 @@
+"""A table's columns as numbers: gaps are filled and flagged, and text becomes indicators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from evaluation import columns, labels
+from evaluation.errors import InputError
+
+MOST_CELLS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Learned from one table, and applied to others by name. A new category has no indicator."""
+
+    fills: dict[str, float]
+    flagged: list[str]
+    categories: dict[str, list[str]]
+
+    @classmethod
+    def of(
+        cls, frame: pd.DataFrame, names: Sequence[str], fill: Literal["mean", "zero"] = "mean"
+    ) -> "Encoding":
+        """Columns are put in order of name, so that their order in `names` changes nothing."""
+        fills, flagged, categories = {}, [], {}
+        for name in sorted(set(names)):
+            if _holds_categories(columns.column(frame, name)):
+                categories[name] = sorted(set(labels.keys(frame[name])))
+                continue
+            values = columns.numbers_with_gaps(frame, name)
+            known = np.sort(values[~np.isnan(values)])
+            gaps = len(known) < len(values)
+            flagged += [name] * gaps
+            # With no flag to tell a later gap from a true zero, the mean does least harm.
+            fills[name] = 0.0 if (gaps and fill == "zero") or not len(known) else known.mean()
+        return cls(fills, flagged, categories)
+
+    @property
+    def names(self) -> list[str]:
+        indicators = [
+            f"{name}={level}" if level else f"missing {name}"
+            for name, levels in self.categories.items()
+            for level in levels
+        ]
+        return [*self.fills, *(f"missing {name}" for name in self.flagged), *indicators]
+
+    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
+        if len(frame) * len(self.names) > MOST_CELLS:
+            raise InputError(
+                f"The columns make a table of {len(frame):,} by {len(self.names):,} numbers, and "
+                f"the limit is {MOST_CELLS:,}. Leave out columns of text with many values."
+            )
+        values = {name: columns.numbers_with_gaps(frame, name) for name in self.fills}
+        parts = [np.nan_to_num(values[name], nan=fill) for name, fill in self.fills.items()]
+        parts += [np.isnan(values[name]) for name in self.flagged]
+        for name, levels in self.categories.items():
+            found = pd.Index(levels).get_indexer(pd.Index(labels.keys(columns.column(frame, name))))
+            parts.append(found[:, None] == np.arange(len(levels)))
+        return np.column_stack([np.empty((len(frame), 0)), *parts])
+
+
+def _holds_categories(values: pd.Series) -> bool:
+    """A column of numbers with a stray word is a mistake, to be refused rather than encoded."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return True
+    if pd.api.types.is_numeric_dtype(values):
+        return False
+    return bool(pd.to_numeric(values.dropna(), errors="coerce").isna().mean() > 0.5)

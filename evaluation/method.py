@@ -1,0 +1,46 @@
+"""The interface of every way to predict who gains from treatment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import pandas as pd
+
+from evaluation.cost import Cost
+from evaluation.evidence import Evidence
+
+
+class Caution(NamedTuple):
+    text: str
+    unsupported: bool = False  # the evidence does not carry the predictions at all
+
+
+class Method(ABC):
+    """Write `fit` and `predict`. The rest is optional."""
+
+    columns: Sequence[str] = ()  # those that `predict` reads, so that a misuse is refused early
+    uses_target: ClassVar[bool] = True  # whether `fit` reads the target's visible outcomes
+
+    @abstractmethod
+    def fit(self, evidence: Evidence, cost: Cost) -> Self:
+        """Learn, and return the fitted method."""
+
+    @abstractmethod
+    def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Each row's net `gain`, NaN where unknown; if possible `treated`, `untreated`, `cost`."""
+
+    def without_cost(self) -> Self | None:
+        """The same fit as if treatment were free, where that needs no new one."""
+        return None
+
+    def cautions(self, rows: pd.DataFrame) -> list[Caution]:
+        """Reasons to distrust the predictions for these rows."""
+        return []
+
+    def state(self) -> dict[str, Any] | None:
+        """All that `predict` needs, as JSON values and arrays; None if that cannot be stored."""
+        return None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        raise NotImplementedError

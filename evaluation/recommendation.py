@@ -1,0 +1,144 @@
+"""Ex ante: each method is fitted behind the firewall, and gives a rule."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evaluation.comparison import ALWAYS_COMPARED, Comparison, compare
+from evaluation.context import Context, Experiment
+from evaluation.cost import Cost, is_binary
+from evaluation.errors import InputError, suggestion
+from evaluation.evidence import Evidence
+from evaluation.firewall import SetAside, split
+from evaluation.method import Method
+from evaluation.rule import Advice, Rule
+
+NO_COST = ":no_cost"
+DEFAULT_HOLDOUT = 0.5
+
+Failures = dict[str, Exception]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    rules: dict[str, Rule]
+    cost: Cost
+    set_aside: SetAside
+    advice: dict[str, Advice] = field(default_factory=dict, repr=False)  # for the target's rows
+
+    def evaluate(self, experiment: Experiment, **options: Any) -> Comparison:
+        """As `compare`, without the outcomes that the methods saw."""
+        return compare(self.rules, self.set_aside.applied_to(experiment), self.cost, **options)
+
+
+def recommend(
+    methods: Mapping[str, Method | Rule],
+    *,
+    target: Context,
+    reference: Experiment | Sequence[Experiment] = (),
+    cost: Cost | None = None,
+    holdout: float | None = None,
+    budgets: Mapping[str, float] | None = None,
+    cost_blind: bool = False,
+    seed: int = 0,
+    failures: Failures | None = None,
+    started: Callable[[str], None] | None = None,
+) -> Recommendation:
+    """Given `failures`, a method's error is put there, and the other methods go on.
+
+    `holdout` is the share of the target's controls that no method sees: by default a half, or all
+    if no method reads them. `budgets` limit the named rules' mean cost for each person.
+    """
+    cost, budgets = cost or Cost(), budgets or {}
+    _refuse_misuse(methods, target, cost, budgets)
+    if holdout is None:
+        needed = any(isinstance(each, Method) and each.uses_target for each in methods.values())
+        holdout = DEFAULT_HOLDOUT if needed else 1
+    controls, set_aside = split(target, holdout, seed)
+    references = (reference,) if isinstance(reference, Experiment) else tuple(reference)
+    if any(each is target or each.frame.equals(target.frame) for each in references):
+        raise InputError("The target is also a reference, so the methods would see its outcomes.")
+    evidence = Evidence(references, controls, seed)
+    found = Recommendation({}, cost, set_aside)
+
+    def fitted(method: Method, cost: Cost) -> Method:
+        # Copies, so that no method can change what the next one gets.
+        return copy.copy(method).fit(copy.deepcopy(evidence), cost)
+
+    def keep(name: str, rule: Rule) -> None:
+        if name in budgets:
+            rows = target.covariates()
+            rule = rule.within(
+                budgets[name], rows, target.weight, lambda: _typical_costs(rows, evidence, cost)
+            )
+        found.advice[name] = rule.advise(target.covariates())
+        found.rules[name] = rule
+
+    for name, method in methods.items():
+        if started:
+            started(name)
+        with noting(name, failures):
+            if isinstance(method, Rule):
+                keep(name, method)
+                continue
+            fit = fitted(method, cost)
+            keep(name, Rule.from_method(fit))
+            if cost_blind:
+                with noting(name + NO_COST, failures):
+                    blind = fit.without_cost() or fitted(method, Cost())
+                    keep(name + NO_COST, Rule.from_method(blind))
+    return found
+
+
+@contextmanager
+def noting(name: str, failures: Failures | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if failures is None:
+            error.add_note(f"In the method '{name}'.")
+            raise
+        failures[name] = error
+
+
+def _refuse_misuse(
+    methods: Mapping[str, Method | Rule], target: Context, cost: Cost, budgets: Mapping[str, float]
+) -> None:
+    target.refuse_withheld(cost.columns, "The cost")
+    cost(target.covariates(), 1)
+    for name, method in methods.items():
+        if not isinstance(method, Method | Rule):
+            raise InputError(
+                f"'{name}' is neither a Method nor a Rule. Wrap a scikit-learn regressor in "
+                "reduced_form.RegressorEffects."
+            )
+        if name.endswith(NO_COST):
+            raise InputError(f"Rename '{name}': that ending is kept for cost-blind rules.")
+        target.refuse_withheld(method.columns, f"The method '{name}'")
+        if name in ALWAYS_COMPARED and method != getattr(Rule, name)():
+            raise InputError(f"The name '{name}' is kept for the rule that treats {name}.")
+    for name, budget in budgets.items():
+        if name not in methods:
+            raise InputError(f"A budget names no method '{name}'. {suggestion(name, methods)}")
+        if not budget >= 0:
+            raise InputError(f"The budget of '{name}' must not be negative.")
+        if not cost:
+            raise InputError(f"'{name}' has a budget, but no cost is given.")
+
+
+def _typical_costs(rows: pd.DataFrame, evidence: Evidence, cost: Cost) -> np.ndarray:
+    """For a rule that predicts no outcome: the cost at the mean of those that may be seen."""
+    if np.array_equal(cost(rows, 0), cost(rows, 1)):
+        return cost(rows, 0)
+    if evidence.references:
+        seen = evidence.pooled([], Cost())
+        outcomes, weights = seen.outcome[seen.treated], seen.weight[seen.treated]
+    else:
+        outcomes, weights = evidence.visible().outcome, evidence.visible().weight
+    mean = float(np.average(outcomes, weights=weights))
+    return cost.expected(rows, mean, is_binary(outcomes))
