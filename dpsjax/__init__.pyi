@@ -13,3 +13,5 @@ from .studies.fit_file import load_problem as load_problem
 from .studies.frozen import load_rules as load_rules
 
 __version__: str
+from .kernel.regressor import KernelRegression as KernelRegression
+from .semiparametric import SemiparametricEffects as SemiparametricEffects

@@ -28,6 +28,12 @@ Out = Annotated[Path, typer.Option(help="The folder for the results.")]
 File = Annotated[Path, typer.Argument(help="A study file, in TOML.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="In place of the file's seed.")]
 Methods = Annotated[str | None, typer.Option(help="Run only these, separated by commas.")]
+Outcome = Annotated[str | None, typer.Option(help="The outcome's column.")]
+Treatment = Annotated[list[str] | None, typer.Option(help="Its column, or one for each arm.")]
+Controls = Annotated[list[str] | None, typer.Option(help="Candidates, such as 'b_*,age'.")]
+Baseline = Annotated[list[str] | None, typer.Option(help="The outcome before treatment.")]
+Strata = Annotated[list[str] | None, typer.Option(help="Columns that make the strata.")]
+Cluster = Annotated[str | None, typer.Option(help="The clusters' column.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -83,6 +89,11 @@ def _listed(names: str | None) -> list[str] | None:
     return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
 
 
+def _lists(**options: list[str] | None) -> dict[str, list[str]]:
+    """Each may be repeated, or hold several names with commas between."""
+    return {key: _listed(",".join(given or ())) or [] for key, given in options.items()}
+
+
 @app.command()
 def demo(
     out: Out = Path("demo"),
@@ -129,3 +140,64 @@ def study(file: File, out: Out = RESULTS, seed: Seed = None, methods: Methods = 
     """Recommend rules, and rank them on the part of the experiment that no method saw."""
     with _command("study") as commands:
         _finish(commands, commands.run_study(file, out, only=_listed(methods), seed=seed), out)
+
+
+@app.command()
+def effect(
+    data: Annotated[Path, typer.Argument(help="A table, or a study file in TOML.")],
+    outcome: Outcome = None,
+    treatment: Treatment = None,
+    controls: Controls = None,
+    always: Annotated[list[str] | None, typer.Option(help="Controls that stay in.")] = None,
+    baseline: Baseline = None,
+    strata: Strata = None,
+    cluster: Cluster = None,
+    weights: Annotated[str | None, typer.Option(help="A column of sampling weights.")] = None,
+    penalty: Annotated[str | None, typer.Option(help="plugin (default), cv or bic.")] = None,
+    control_arm: Annotated[str | None, typer.Option(help="Its value of the treatment.")] = None,
+    dose: Annotated[bool, typer.Option("--dose", help="The treatment is an amount.")] = False,
+    errors: Annotated[str | None, typer.Option(help="With clusters: cr1 or cr2.")] = None,
+    where: Annotated[str | None, typer.Option(help="An expression that keeps rows.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="Of a workbook with several.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")] = None,
+    out: Out = RESULTS,
+    seed: Seed = None,
+) -> None:
+    """Estimate a treatment's effect, with controls chosen by double selection."""
+    lists = _lists(
+        treatment=treatment, controls=controls, always=always, baseline=baseline, strata=strata
+    )
+    columns = {"outcome": outcome, "cluster": cluster, "weights": weights, **lists}
+    options = {"penalty": penalty, "control_arm": control_arm, "dose": dose, "errors": errors}
+    with _command("effect") as commands:
+        commands.effect(data, out, seed, where, sheet=sheet, decimal=decimal, **columns, **options)
+
+
+@app.command()
+def power(
+    n: Annotated[int | None, typer.Option("--n", help="People; gives the effect.")] = None,
+    effect: Annotated[float | None, typer.Option(help="An effect; gives the people.")] = None,
+    std_dev: Annotated[float | None, typer.Option("--sd", help="Of the outcome.")] = None,
+    share_treated: Annotated[float, typer.Option(help="Of the people.")] = 0.5,
+    explained: Annotated[float | None, typer.Option(help="The covariates' R squared.")] = None,
+    cluster_size: Annotated[float | None, typer.Option(help="People in each cluster.")] = None,
+    icc: Annotated[float | None, typer.Option(help="Residual correlation in clusters.")] = None,
+    power: Annotated[float, typer.Option(help="The chance of detection.")] = 0.8,
+    alpha: Annotated[float, typer.Option(help="The two-sided test's size.")] = 0.05,
+    pilot: Annotated[
+        Path | None, typer.Option(help="Data that give sd, R squared and icc.")
+    ] = None,
+    outcome: Outcome = None,
+    treatment: Treatment = None,
+    controls: Controls = None,
+    baseline: Baseline = None,
+    strata: Strata = None,
+    cluster: Cluster = None,
+) -> None:
+    """Find the minimum detectable effect, or the sample that an effect needs."""
+    lists = _lists(treatment=treatment, controls=controls, baseline=baseline, strata=strata)
+    noise = {"std_dev": std_dev, "explained": explained, "cluster_size": cluster_size, "icc": icc}
+    test = {"share_treated": share_treated, "power": power, "alpha": alpha}
+    with _command("power") as commands:
+        roles = {"outcome": outcome, "cluster": cluster, **lists}
+        commands.power(n, effect, pilot, roles, **noise, **test)

@@ -143,6 +143,7 @@ class Fit:
         if frame is None:
             frame, likelihood = self._sample
         else:
+            frame = self._given(frame)
             sample = read_sample(self.model, frame, self.columns.choice, self._person(frame))
             likelihood = Likelihood(self.model, sample)
         posterior = softmax(likelihood.log_joint(self.theta), axis=1)
@@ -150,7 +151,7 @@ class Fit:
 
     def type_shares(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
         """Each type's share of the people, with its standard error."""
-        frame = self._sample.frame if frame is None else frame
+        frame = self._given(frame)
         sample = read_sample(self.model, frame, None, self._person(frame))
         weights = read_people(sample, frame, *self._weight_columns(frame), None).history_weights
         shares = prior_shares(self.model, sample, self.theta)
@@ -171,7 +172,7 @@ class Fit:
         tables: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """As `dpsjax.simulate`, at the estimates, from each person's first row."""
-        frame = self._sample.frame if frame is None else frame
+        frame = self._given(frame)
         first = frame.iloc[read_sample(self.model, frame, None, self._person(frame)).first_row]
         choice = self.columns.choice
         return simulate(
@@ -198,7 +199,7 @@ class Fit:
         """The rows, each as a history of its own, under the type shares of its person."""
         if frame is None and self.columns.person is None:
             return self._sample
-        frame = self._sample.frame if frame is None else frame
+        frame = self._given(frame)
         sample = read_sample(self.model, frame, None, self._person(frame))
         return Data(frame, Likelihood(self.model, rows_apart(sample)))
 
@@ -209,6 +210,9 @@ class Fit:
         """New rows may come without the weights that the estimation sample had."""
         weights, frequency = self.columns.weights, self.columns.frequency
         return (weights if weights in frame else None), (frequency if frequency in frame else None)
+
+    def _given(self, frame: pd.DataFrame | None) -> pd.DataFrame:
+        return self._sample.frame if frame is None else frame
 
     def _person(self, frame: pd.DataFrame) -> str | None:
         return self.columns.person if self.columns.person in frame else None

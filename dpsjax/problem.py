@@ -50,6 +50,9 @@ class Problem:
     ) -> None:
         with plain_errors("Problem"):
             self.settings = EstimationSettings(**settings)
+        if isinstance(model, SchoolingModel):
+            model = model.with_wage_equation(frame)
+            frame = model.settings.with_wage_level(frame)
         self.frame = frame.copy()
         self.columns = Columns(choice, person, cluster, weights, frequency)
         self.schooling = model if isinstance(model, SchoolingModel) else None

@@ -13,7 +13,8 @@ from .evidence import Evidence as Evidence
 from .expressions import Expression as Expression
 from .method import Caution as Caution
 from .method import Method as Method
+from .reading.tables import read_table as read_table
 from .recommendation import Recommendation as Recommendation
 from .recommendation import recommend as recommend
+from .roster import Roster as Roster
 from .rule import Rule as Rule
-from .tables import read_table as read_table

@@ -31,6 +31,14 @@ def complete(frame: pd.DataFrame, name: str) -> pd.Series:
     return values
 
 
+def known(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """Whether each row has all of these columns."""
+    found = np.ones(len(frame), dtype=bool)
+    for name in names:
+        found &= column(frame, name).notna().to_numpy()
+    return found
+
+
 def numbers_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
     given = column(frame, name)
     values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)

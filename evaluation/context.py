@@ -10,6 +10,7 @@ import pandas as pd
 
 from evaluation import columns, labels
 from evaluation.errors import InputError, shortlist
+from evaluation.roster import EARNERS, Roster
 
 ARMS = {True: "treated", False: "control"}
 AFFECTED = "may be affected by the treatment"
@@ -48,12 +49,14 @@ class Context:
         weights: str | None = None,
         propensity: str | float | None = None,
         after_treatment: str | Iterable[str] = (),
+        roster: Roster | None = None,
     ) -> None:
         if frame.empty:
             raise InputError("The table has no rows.")
-        self.frame = frame = frame.copy()
+        self.frame = frame = roster.joined(frame, id) if roster else frame.copy()
         strata, after = as_names(strata), dict.fromkeys(as_names(after_treatment), AFFECTED)
         after |= after_treatment if isinstance(after_treatment, dict) else {}
+        after |= {EARNERS: "holds earnings"} if EARNERS in frame else {}
         self.roles = Roles(outcome, treatment, id, cluster, strata, weights, propensity, after)
         for name in after:
             columns.column(frame, name)
@@ -107,6 +110,7 @@ class Experiment(Context):
         weights: str | None = None,
         propensity: str | float | None = None,
         after_treatment: str | Iterable[str] = (),
+        roster: Roster | None = None,
     ) -> None:
         super().__init__(
             frame,
@@ -118,6 +122,7 @@ class Experiment(Context):
             weights=weights,
             propensity=propensity,
             after_treatment=after_treatment,
+            roster=roster,
         )
         self.chance = np.ones(len(frame))  # that no method saw the row; 0 where one did
         for arm, name in ARMS.items():

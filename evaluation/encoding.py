@@ -48,6 +48,12 @@ class Encoding:
         ]
         return [*self.fills, *(f"missing {name}" for name in self.flagged), *indicators]
 
+    @property
+    def sources(self) -> list[str]:
+        """For each of `names`, the column that it comes from."""
+        indicators = [name for name, levels in self.categories.items() for _ in levels]
+        return [*self.fills, *self.flagged, *indicators]
+
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         if len(frame) * len(self.names) > MOST_CELLS:
             raise InputError(

@@ -11,9 +11,10 @@ class InputError(ValueError):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     names = [str(each) for each in known]
-    nearest = difflib.get_close_matches(name, names, n=1)
+    folded = {each.casefold(): each for each in names}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     if nearest:
-        return f"Did you mean '{nearest[0]}'?"
+        return f"Did you mean '{folded[nearest[0]]}'?"
     return f"Choose from: {shortlist(names, 30)}."
 
 

@@ -1,6 +1,8 @@
 """Arithmetic and logic over columns, written as text. An expression cannot run code."""
 
 import ast
+import contextlib
+import copy
 import functools
 import operator
 from collections.abc import Callable
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evaluation import columns
+from evaluation import columns, value_labels
 from evaluation.errors import InputError
 
 LONGEST, MOST_PARTS = 2000, 400
@@ -72,13 +74,14 @@ class Expression:
 
     def on_table(self, frame: pd.DataFrame) -> pd.Series:
         """A gap in an input is a gap in the result."""
-        inputs = {name: columns.column(frame, name) for name in self.names}
-        known = frame[self.names].notna().all(axis=1).to_numpy()
-        arrays = {name: values[known].to_numpy() for name, values in inputs.items()}
+        known = columns.known(frame, self.names)
+        arrays = {name: frame[name][known].to_numpy() for name in self.names}
         result = np.full(len(frame), np.nan)
         try:
             with np.errstate(all="ignore"):
-                result[known] = self(arrays)
+                result[known] = _evaluate(_with_codes(self._tree, frame, arrays), arrays)
+        except InputError:
+            raise
         except (TypeError, ValueError):
             texts = [name for name, array in arrays.items() if array.dtype == object]
             where = f" Columns with text: {', '.join(texts)}." if texts else ""
@@ -86,6 +89,28 @@ class Expression:
                 f'The expression "{self.text}" mixes text and numbers.{where}'
             ) from None
         return pd.Series(result, frame.index)
+
+
+def _with_codes(tree: ast.expr, frame: pd.DataFrame, arrays: dict[str, np.ndarray]) -> ast.expr:
+    """A label that is compared with a column of codes becomes its code.
+
+    A column of digits that was kept as text, and meets no text here, becomes numbers in `arrays`.
+    """
+    tree, meets_text = copy.deepcopy(tree), set()
+    for node in ast.walk(tree):
+        sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+        names = [side.id for side in sides if isinstance(side, ast.Name)]
+        for side in sides:
+            if names and isinstance(side, ast.Constant) and isinstance(side.value, str):
+                meets_text.update(names)
+                if not _is_text(arrays[names[0]]):
+                    code = value_labels.code_of(frame, names[0], side.value)
+                    side.value = side.value if code is None else code
+    for name in arrays.keys() - meets_text:
+        if _is_text(arrays[name]):
+            with contextlib.suppress(ValueError, TypeError):
+                arrays[name] = arrays[name].astype(float)
+    return tree
 
 
 def _is_text(value: Any) -> bool:

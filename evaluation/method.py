@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from evaluation.cost import Cost
@@ -44,3 +45,12 @@ class Method(ABC):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         raise NotImplementedError
+
+
+def outcomes_table(
+    rows: pd.DataFrame, treated: np.ndarray, untreated: np.ndarray, cost: Cost, binary: bool
+) -> pd.DataFrame:
+    """What `predict` returns, for a method that predicts both outcomes."""
+    expected = cost.expected(rows, treated, binary)
+    table = {"gain": treated - expected - untreated, "treated": treated, "untreated": untreated}
+    return pd.DataFrame(table | {"cost": expected}, rows.index)

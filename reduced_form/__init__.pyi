@@ -1,5 +1,17 @@
 from .cells import CellEffect as CellEffect
 from .cells import cell_effect as cell_effect
 from .cells import cell_means_loglik as cell_means_loglik
+from .forest.effects import ForestEffects as ForestEffects
+from .forest.regressor import HonestForest as HonestForest
+from .penalised.lasso import Lasso as Lasso
+from .penalised.plots import plot_cross_validation as plot_cross_validation
+from .penalised.plots import plot_path as plot_path
+from .penalised.ridge import Ridge as Ridge
+from .penalised.subsets import SubsetSelection as SubsetSelection
+from .power import from_pilot as from_pilot
+from .power import minimum_detectable_effect as minimum_detectable_effect
+from .power import sample_size as sample_size
 from .regressors import RegressorEffects as RegressorEffects
+from .selection import balance_table as balance_table
+from .selection import double_selection as double_selection
 from .strata import StratumEffects as StratumEffects

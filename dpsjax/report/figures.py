@@ -24,9 +24,11 @@ def plain(text: object, longest: int = 200) -> str:
     return (line if len(line) <= longest else line[: longest - 3] + "...").replace("$", r"\$")
 
 
-def new_axes(x_label: str, y_label: str, *, height: float = 3.8, left: float = 0.7) -> Axes:
+def new_axes(
+    x_label: str, y_label: str, *, height: float = 3.8, left: float = 0.7, right: float = 0.2
+) -> Axes:
     """Sizes are in inches. Margins are fixed, since a layout engine doubles the time to draw."""
-    box = left / WIDTH, 0.5 / height, (WIDTH - left - 0.2) / WIDTH, (height - 0.8) / height
+    box = left / WIDTH, 0.5 / height, (WIDTH - left - right) / WIDTH, (height - 0.8) / height
     axes = Figure(figsize=(WIDTH, height)).add_axes(box)
     axes.set(xlabel=plain(x_label), ylabel=plain(y_label))
     axes.spines[["top", "right"]].set_visible(False)

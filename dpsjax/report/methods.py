@@ -6,7 +6,9 @@ import pandas as pd
 
 from dpsjax.report.figures import Picture
 from dpsjax.report.groups import with_index
+from dpsjax.report.semiparametric_figures import figures
 from dpsjax.report.tables import Table
+from dpsjax.report.wages import wage_equation
 from evaluation import Method
 
 
@@ -14,7 +16,13 @@ def workings(
     name: str, stem: str, method: Method, rows: pd.DataFrame, simulated: bool
 ) -> list[Table | Picture]:
     # By name, since importing a kind that the study does not use would cost seconds.
-    shown = {"StratumEffects": _strata, "SchoolingEffects": _schooling}.get(type(method).__name__)
+    kinds = {
+        "StratumEffects": _strata,
+        "ForestEffects": _forest,
+        "SchoolingEffects": _schooling,
+        "SemiparametricEffects": _semiparametric,
+    }
+    shown = kinds.get(type(method).__name__)
     return shown(name, stem, method, rows, simulated) if shown else []
 
 
@@ -39,8 +47,36 @@ def _strata(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture]
     ]
 
 
+def _forest(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture]:
+    table = method.importances.sort_values(list(method.fits), ascending=False).reset_index()
+    note = (
+        "Each variable's share of the splits in the trees' first four levels, with weights of one "
+        "over the depth squared. A column is a forest; net is that of the outcome less its cost."
+    )
+    return [Table(f"{stem}_importance", f"{name}: variable importance", table, note, folded=True)]
+
+
 def _schooling(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture]:
     fit = method.fitted
     note = " ".join([*fit.headlines(), *fit.warnings])
     title = f"{name}: estimates on the visible controls"
-    return [Table(f"{stem}_estimates", title, fit.table().reset_index(), note, folded=True)]
+    estimates = Table(f"{stem}_estimates", title, fit.table().reset_index(), note, folded=True)
+    return [estimates, *wage_equation(fit.schooling.settings, f"{name}: ", f"{stem}_")]
+
+
+def _semiparametric(
+    name: str, stem: str, method: Any, rows: pd.DataFrame, simulated: bool
+) -> list[Table | Picture]:
+    widths = pd.DataFrame(
+        {"regressor": method.seen.columns, "bandwidth": method.kernel.bandwidths_}
+    )
+    note = (
+        f"Chosen by cross-validation on {len(method.seen):,} visible controls. The grant moves "
+        f"{method.outside(rows).mean():.1%} of the target's children outside their data. Offers "
+        "rise with age, so the method may read a grant as making a child younger, and overstate it."
+    )
+    return [
+        Table(f"{stem}_bandwidths", f"{name}: bandwidths", widths, note),
+        *figures(name, stem, method, rows, simulated),
+        *wage_equation(method.settings, f"{name}: ", f"{stem}_"),
+    ]

@@ -9,6 +9,7 @@ from dpsjax import storage
 from dpsjax.report import schooling_figures as figures
 from dpsjax.report.output import Report
 from dpsjax.report.tables import Table
+from dpsjax.report.wages import wage_equation
 from dpsjax.schooling.checks import Checks
 from dpsjax.schooling.fit import SchoolingFit
 from reduced_form import CellEffect
@@ -52,6 +53,7 @@ def fit_report(fit: SchoolingFit, simulated: bool) -> Report:
             ),
             Table("type_shares", "Shares of the unobserved types", shares),
             _maxima(fit),
+            *wage_equation(c, "First stage: "),
         ],
         appendix=[
             Table("fit_by_age", "Enrolment by age", by_age),

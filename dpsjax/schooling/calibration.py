@@ -15,8 +15,6 @@ from evaluation.collinearity import refuse_collinear
 if TYPE_CHECKING:
     from dpsjax.schooling.model import SchoolingModel
 
-LARGEST_LOG_OFFER = 50
-
 
 def tables(c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
     rates = c.pass_rates
@@ -37,9 +35,7 @@ def checked_columns(model: "SchoolingModel", frame: pd.DataFrame) -> dict[str, n
     rows[c.grade] = columns.positions(frame, c.grade, c.grades)
     for name in filter(None, (c.male, c.treatment)):
         columns.binary(frame, name)
-    fault = f"Column '{c.wage.log_level}' is too large to be a logarithm"
-    too_large = rows[c.wage.log_level] > LARGEST_LOG_OFFER
-    columns.refuse_rows(frame, too_large, fault, "Give the log of the wage.")
+    c.offers(frame)  # refuses a wage that is no logarithm
     return rows
 
 

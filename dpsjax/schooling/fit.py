@@ -123,8 +123,11 @@ class SchoolingFit(Fit):
 
     def rows(self, frame: pd.DataFrame | None) -> Data:
         if frame is not None:
-            calibration.checked_columns(self.schooling, frame)
+            calibration.checked_columns(self.schooling, self._given(frame))
         return super().rows(frame)
+
+    def _given(self, frame: pd.DataFrame | None) -> pd.DataFrame:
+        return self.schooling.settings.with_wage_level(super()._given(frame))
 
     def _scenarios(
         self, frame: pd.DataFrame | None, grant: Schedule
@@ -168,6 +171,11 @@ class SchoolingFit(Fit):
                 )
         if isinstance(self.schooling.settings.pass_rates, PassHistory):
             found.append("The standard errors take the estimated pass rates as known.")
+        if equation := self.schooling.settings.wage.equation:
+            found.append(
+                f"The standard errors take the wage equation, from {equation.earners:,} earners, "
+                "as known."
+            )
         error = self.mean_effect_std_error
         others = [each.mean_effect or 0.0 for each in self.estimate.other_priors]
         if error and any(abs(effect - self.mean_effect) > error for effect in others):

@@ -9,11 +9,11 @@ import pandas as pd
 
 from dpsjax import storage
 from dpsjax.problem import Problem
-from dpsjax.schooling import calibration
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.model import SchoolingModel
 from evaluation import Caution, Context, Cost, Evidence, InputError, Method, columns
 from evaluation.errors import suggestion
+from evaluation.method import outcomes_table
 
 BORROWABLE = ("wage", "grant_ratio")
 
@@ -51,10 +51,11 @@ class SchoolingEffects(Method):
     def fit(self, evidence: Evidence, cost: Cost) -> Self:
         controls, self.cost = evidence.visible(), cost
         self.notes: list[Caution] = []
+        model = self.model.with_wage_equation(controls.frame)
         fixed = {} if self.grant_ratio is None else {"grant_ratio": self.grant_ratio}
         if self.borrow:
-            fixed |= self._borrowed(evidence, _mean_offer(self.model, controls))
-        sample = self._estimated(self.model, controls, evidence.seed, fixed)
+            fixed |= self._borrowed(evidence, _mean_offer(model, controls))
+        sample = self._estimated(model, controls, evidence.seed, fixed)
         self.fitted = fit = sample.fit
         ratio = fit.params["grant_ratio"]
         if "grant_ratio" not in self.borrow:
@@ -68,15 +69,13 @@ class SchoolingEffects(Method):
         return self
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        known = _known(self.model, rows)
+        known = columns.known(rows, self.columns)
         found = np.full((len(rows), 2), np.nan)
         if known.any():
             effects = self.fitted.effects(rows.loc[known, list(self.columns)], std_errors=False)
             found[known] = effects[["without_grant", "with_grant"]]
         untreated, treated = found.T
-        cost = self.cost.expected(rows, treated, binary=True)
-        table = {"gain": treated - cost - untreated, "treated": treated, "untreated": untreated}
-        return pd.DataFrame(table | {"cost": cost}, rows.index)
+        return outcomes_table(rows, treated, untreated, self.cost, binary=True)
 
     def without_cost(self) -> Self:
         blind = copy(self)
@@ -106,6 +105,7 @@ class SchoolingEffects(Method):
         models = self.reference_models or [self.model] * len(evidence.references)
         for model, reference in zip(models, evidence.references, strict=True):
             model = _with_treatment(model, reference.roles.treatment)
+            model = model.with_wage_equation(reference.frame)
             sample = self._estimated(model, reference, evidence.seed, {})
             params = sample.fit.params
             in_target = params["wage"] * sample.mean_offer / mean_offer
@@ -163,15 +163,12 @@ def _with_treatment(model: SchoolingModel, treatment: str | None) -> SchoolingMo
 
 def _needed(model: SchoolingModel) -> list[str]:
     c = model.settings
-    return list(dict.fromkeys([c.age, c.grade, *model.covariates, *c.type_shares]))
-
-
-def _known(model: SchoolingModel, frame: pd.DataFrame) -> np.ndarray:
-    return np.all([columns.column(frame, name).notna() for name in _needed(model)], axis=0)
+    others = [name for name in model.covariates if name != c.wage.log_level]
+    return list(dict.fromkeys([c.age, c.grade, *others, *c.wage.columns, *c.type_shares]))
 
 
 def _usable(model: SchoolingModel, context: Context) -> np.ndarray:
-    used = _known(model, context.frame) & ~np.isnan(context.outcome)
+    used = columns.known(context.frame, _needed(model)) & ~np.isnan(context.outcome)
     if not used.any():
         raise InputError(f"Every row has a gap in one of {', '.join(_needed(model))}.")
     return used
@@ -179,5 +176,5 @@ def _usable(model: SchoolingModel, context: Context) -> np.ndarray:
 
 def _mean_offer(model: SchoolingModel, context: Context) -> float:
     used = _usable(model, context)
-    rows = calibration.checked_columns(model, context.frame[used])
-    return float(np.average(calibration.offers(model.settings, rows), weights=context.weight[used]))
+    offers = model.settings.offers(context.frame[used])
+    return float(np.average(offers, weights=context.weight[used]))

@@ -13,6 +13,7 @@ from dpsjax.schooling import calibration
 from dpsjax.schooling.settings import SchoolingSettings
 from dpsjax.settings import plain_errors
 from evaluation.expressions import Expression
+from evaluation.roster import Roster
 
 
 class SchoolingModel:
@@ -22,6 +23,9 @@ class SchoolingModel:
         with plain_errors("SchoolingModel"):
             self.settings = SchoolingSettings(**settings)
         self.own_terms = {name: Expression(text) for name, text in self.settings.terms.items()}
+
+    def with_wage_equation(self, source: pd.DataFrame | Roster) -> "SchoolingModel":
+        return SchoolingModel(**dict(self.settings.with_wage_equation(source)))
 
     def terms(self, s: Any) -> list[tuple[str, Any]]:
         """The linear terms in the utility of school, by the name of each one's coefficient."""

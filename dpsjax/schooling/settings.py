@@ -6,31 +6,19 @@ import pandas as pd
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from dpsjax.schooling.grants import Grant
+from dpsjax.schooling.offers import OfferSettings, Wage
 from dpsjax.schooling.pass_rates import PassHistory, given_rates
-from dpsjax.settings import Settings
 from evaluation.errors import InputError
 from evaluation.expressions import Expression
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Wage(Settings):
-    """A child's offer at any age is `exp(log_level + age_slope * age)`."""
-
-    log_level: str
-    age_slope: float = 0.0
-
-
-class SchoolingSettings(Settings):
-    age: str = "age"
-    grade: str = "grade"
-    male: str = "male"
+class SchoolingSettings(OfferSettings):
     treatment: str | None = None
     first_age: int = Field(6, ge=0)
-    terminal_age: int = 18
     primary_grades: PositiveInt = 6
     secondary_grades: PositiveInt = 9
-    last_grade: PositiveInt = 12
     discount: Share = 0.95
     types: PositiveInt = 3
     taste: tuple[str, ...] = ()

@@ -21,11 +21,17 @@ def read_problem(reader: Reader[FitFile], data: pd.DataFrame | None = None) -> P
     if data is None:
         if file.data is None:
             raise InputError(f"{reader.path} needs a [data] table with the `path` of the data.")
-        data, source = reader.data(file.data, [named.id, named.cluster]), file.data.path
+        data, source = (
+            reader.data(file.data, [named.id, named.cluster, named.household]),
+            file.data.path,
+        )
+    roster = reader.roster(file.schooling, named.household, named.id)
     with reader.naming(source):
         frame = prepared(data, file.data) if file.data and not source else data
         if named.id:
             columns.refuse_repeated_ids(frame, named.id)
+        if roster:
+            model, frame = model.with_wage_equation(roster), roster.joined(frame, named.id)
         return Problem(
             model,
             frame,

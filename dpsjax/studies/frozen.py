@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shutil
+import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -25,8 +26,10 @@ KIND = "dpsjax rules"
 MANIFEST, ARRAYS, SEAL = "frozen.json", "arrays.npz", "seal.json"
 METHODS = {
     "StratumEffects": reduced_form,
+    "ForestEffects": reduced_form,
     "RegressorEffects": reduced_form,
     "SchoolingEffects": dpsjax,
+    "SemiparametricEffects": dpsjax,
 }
 
 
@@ -59,9 +62,7 @@ def freeze(found: Recommendation, target: Context, record: Mapping[str, Any]) ->
         table = pd.DataFrame({id: target.frame[id], "treat": _whole_if_possible(treat)})
         files[f"{stems[name]}.csv"] = spreadsheet_csv(table.sort_values(id)).encode()
         rules[name] = _packed({"picks": treat[order], "rule": _state(rule)}, arrays)
-    stream = io.BytesIO()
-    np.savez_compressed(stream, allow_pickle=False, **arrays)
-    files[ARRAYS] = stream.getvalue()
+    files[ARRAYS] = _npz(arrays)
     manifest = {
         "kind": KIND,
         "format": FORMAT,
@@ -175,6 +176,16 @@ def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return arrays[value["$array"]]
         return {key: _unpacked(each, arrays) for key, each in value.items()}
     return [_unpacked(each, arrays) for each in value] if isinstance(value, list) else value
+
+
+def _npz(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """At the quickest compression, as NumPy's own level takes seconds on a forest."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return stream.getvalue()
 
 
 def _whole_if_possible(treat: np.ndarray) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 import dpsjax
 import reduced_form
@@ -64,6 +64,32 @@ class Regressor(Kind):
         return reduced_form.RegressorEffects(regressor, self.covariates)
 
 
+class Forest(Kind):
+    covariates: Names
+    split: Literal["arms", "effect"] = "arms"
+    trees: int = Field(default=2000, gt=0, le=100_000)
+    min_node_size: PositiveInt = 2
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
+        sizes = {"n_estimators": self.trees, "min_node_size": self.min_node_size}
+        return reduced_form.ForestEffects(self.covariates, self.split, **sizes)
+
+
+class Sps(Kind):
+    uses_target: ClassVar[bool] = True
+    offer: str | None = None
+    other_income: str | None = None
+    grant: str | NonNegativeFloat | None = None
+    regressors: Names = ()
+    degree: Literal[0, 1] = 0
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
+        schooling = study.without_roster(study.schooling_of(study.file.target))
+        return dpsjax.SemiparametricEffects(
+            schooling, **self.model_dump(exclude={"kind", "budget"})
+        )
+
+
 class Dps(Kind):
     uses_target: ClassVar[bool] = True
     grant_ratio: float | None = None
@@ -85,7 +111,9 @@ class Dps(Kind):
 KINDS: dict[str, type[Kind]] = {
     "dps": Dps,
     "expert": Expert,
+    "forest": Forest,
     "regressor": Regressor,
+    "sps": Sps,
     "strata": Strata,
 }
 

@@ -11,6 +11,8 @@ from evaluation import Cost, InputError
 
 class DataSettings(Settings):
     path: str
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
     where: str | None = None
     rename: dict[str, str] = {}
     derive: dict[str, str] = {}
@@ -24,6 +26,21 @@ class ColumnSettings(Settings):
     cluster: str | None = None
     weights: str | None = None
     frequency: str | None = None
+    household: str | None = None
+
+
+class RosterSettings(Settings):
+    """The keys of `[schooling.wage]` where it has a roster."""
+
+    roster: str
+    rename: dict[str, str] = {}
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    earnings: str = "earnings"
+    industry: str | None = None
+    province: str | None = None
+    locality: str | None = None
+    earners_from_age: float = Field(default=8, ge=0)
 
 
 class FitFile(Settings):
@@ -32,6 +49,33 @@ class FitFile(Settings):
     columns: ColumnSettings
     schooling: dict[str, Any]  # checked by SchoolingModel, once any table of pass rates is read
     estimation: EstimationSettings = EstimationSettings()
+
+
+class EffectColumns(Settings):
+    outcome: str | None = None
+    treatment: Names = ()
+    id: str | None = None
+    cluster: str | None = None
+    strata: Names = ()
+    weights: str | None = None
+    after_treatment: Names = ()
+
+
+class EffectSettings(Settings):
+    controls: Names = ()
+    always: Names = ()
+    baseline: Names = ()
+    penalty: Literal["plugin", "cv", "bic"] = "plugin"
+    control_arm: str | int | None = None
+    dose: bool = False
+    errors: Literal["hc1", "cr1", "cr2"] | None = None
+
+
+class EffectFile(Settings):
+    seed: int = Field(0, ge=0)
+    data: DataSettings
+    columns: EffectColumns = EffectColumns()
+    effect: EffectSettings = EffectSettings()
 
 
 class StudyColumns(Settings):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.studies import frozen
-from dpsjax.studies.kinds import KINDS, read_kind
+from dpsjax.studies.kinds import read_kind
 from dpsjax.studies.study import Study
 from evaluation import Comparison, Context, Experiment, InputError, Method, Recommendation, Rule
 from evaluation import recommend as recommend_rules
@@ -77,7 +77,8 @@ def recommend(
     if not chosen:
         raise InputError(f"{study.path} needs at least one [methods.NAME] table.")
     frozen.file_stems([name + ending for name in chosen for ending in ("", NO_COST)])
-    kinds = {name: read_kind(study, name) for name in chosen if name in file.methods}
+    every_kind = {name: read_kind(study, name) for name in file.methods}
+    kinds = {name: kind for name, kind in every_kind.items() if name in chosen}
     target, references = study.target(), study.references()
 
     methods: dict[str, Method | Rule] = {}
@@ -91,7 +92,7 @@ def recommend(
             target=target,
             reference=references,
             cost=study.cost,
-            holdout=_holdout(study, own),
+            holdout=_holdout(study, [*every_kind.values(), *own.values()]),
             budgets={
                 x: k.budget for x, k in kinds.items() if k.budget is not None and x in methods
             },
@@ -118,12 +119,11 @@ def recommend(
     return replace(findings, sha256=sha256, notes=notes)
 
 
-def _holdout(study: Study, own: Mapping[str, Method | Rule]) -> float:
+def _holdout(study: Study, methods: Sequence[Any]) -> float:
     """It follows all of the file's methods, so that running a few changes no result."""
     if study.file.target.holdout is not None:
         return study.file.target.holdout
-    kinds = [KINDS.get(str(each.get("kind"))) for each in study.file.methods.values()]
-    needed = any(getattr(each, "uses_target", False) for each in (*kinds, *own.values()))
+    needed = any(getattr(each, "uses_target", False) for each in methods)
     return DEFAULT_HOLDOUT if needed else 1
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpsjax.studies.reading import Reader
+from dpsjax.studies.reading import Reader, words_in
 from dpsjax.studies.schema import ContextSettings, ReferenceSettings, StudyColumns, StudyFile
 from evaluation import Context, Cost, Experiment, Expression, InputError, columns, labels
 from evaluation.context import AFFECTED
@@ -30,19 +30,21 @@ class Study(Reader[StudyFile]):
     def columns_of(self, context: ContextSettings) -> StudyColumns:
         common, own = self.file.columns, context.columns
         after = {"after_treatment": (*common.after_treatment, *own.after_treatment)}
-        return common.model_copy(update=own.model_dump(exclude_unset=True) | after)
+        named = common.model_copy(update=own.model_dump(exclude_unset=True) | after)
+        # Siblings share their earners and their luck, so they are never parted.
+        return named.model_copy(update={"cluster": named.cluster or named.household})
 
     def schooling_of(self, context: ContextSettings) -> dict[str, Any]:
         """A context's own keys replace the common ones; only `wage` is merged key by key."""
         merged = self.file.schooling | context.schooling
         wages = [each.get("wage") for each in (self.file.schooling, context.schooling)]
-        if isinstance(wages[0], dict) and isinstance(wages[1], dict):
+        if isinstance(wages[0], dict) and isinstance(wages[1], dict) and not _other_form(*wages):
             merged["wage"] = wages[0] | wages[1]
         return merged
 
     @functools.cached_property
     def target_rows(self) -> pd.DataFrame:
-        return self.data(self.file.target, [self.id, self.named.cluster])
+        return self.data(self.file.target, [self.id, self.named.cluster, self.named.household])
 
     def target(self) -> Context:
         """For the methods. It need not have had an experiment, nor have an outcome yet."""
@@ -88,7 +90,7 @@ class Study(Reader[StudyFile]):
 
     def _reference(self, settings: ReferenceSettings) -> Experiment:
         named = self.columns_of(settings)
-        frame = self.data(settings, [named.id, named.cluster])
+        frame = self.data(settings, [named.id, named.cluster, named.household])
         target = self.file.target
         if self.locate(settings.path).read_bytes() == self.locate(target.path).read_bytes():
             with self.naming(settings.path):
@@ -115,13 +117,23 @@ class Study(Reader[StudyFile]):
             raise InputError(
                 f"{self.path}, columns: an experiment needs `outcome` and `treatment`."
             )
+        withheld, schooling = _withheld(named, settings.derive), self.schooling_of(settings)
+        roster = None
+        if settings is self.file.target or any(x.get("borrow") for x in self.file.methods.values()):
+            roster = self.roster(schooling, named.household, named.id, withheld)
+        if roster:  # its own columns may be listed in after_treatment
+            optional = [*optional, *words_in(schooling["wage"])]
         with self.naming(settings.path):
-            withheld = _withheld(named, settings.derive)
             if settings.where and settings is self.file.target:
                 _refuse_selection_on_outcomes(settings.where, named, settings.derive)
             after = {x: why for x, why in withheld.items() if x in frame or x not in optional}
             roles = named.model_dump(exclude={"household"}) | {"after_treatment": after}
-            return kind(frame, **roles)
+            return kind(frame, **roles, roster=roster)
+
+
+def _other_form(common: Any, own: Any) -> bool:
+    """One table of wages is about a roster, and the other about a column."""
+    return "log_level" in own if "log_level" not in common else "roster" in own
 
 
 def _withheld(named: StudyColumns, derive: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,66 @@
+"""`dpsjax effect`."""
+
+from pathlib import Path
+from typing import Any
+
+from dpsjax.commands.progress import showing_progress
+from dpsjax.report.effect import MODELS, effect_report, side_by_side
+from dpsjax.report.output import describe_run, write_report
+from dpsjax.studies.reading import Reader, prepared, words_in
+from dpsjax.studies.schema import DataSettings, EffectFile
+from evaluation import InputError, read_table
+from evaluation.context import as_names
+from reduced_form.selection import balance_of, estimate_effect
+from reduced_form.trial import Trial
+
+
+def effect(source: Path, out: Path, seed: int | None, where: str | None, **options: Any) -> None:
+    """`source` is a table or a study file, whose keys the options replace."""
+    given = {key: value for key, value in options.items() if value not in (None, [], False)}
+    reading: dict[str, Any] = {key: given.pop(key) for key in ("sheet", "decimal") if key in given}
+    words = set(words_in([given, where]))
+    if source.suffix.lower() == ".toml":
+        reader = Reader(source, EffectFile)
+        file, inputs = reader.file, reader.inputs
+        given = dict(file.columns) | dict(file.effect) | given
+        reader.words |= words
+        frame = reader.data(file.data.model_copy(update=reading), [given["cluster"]])
+        seed, simulated = file.seed if seed is None else seed, file.data.simulated
+    else:
+        frame, inputs = (
+            read_table(source, names=words, ids=as_names(given.get("cluster")), **reading),
+            [source],
+        )
+        seed, simulated = seed or 0, False
+    for key in ("outcome", "treatment"):
+        if not given.get(key):
+            raise InputError(f"Name the {key}'s column, with --{key}.")
+    penalty = given.pop("penalty", "plugin")
+    if penalty not in ("plugin", "cv", "bic"):
+        raise InputError(f"The penalty is plugin, cv or bic, not '{penalty}'.")
+    given.pop("id", None)
+    out.mkdir(parents=True, exist_ok=True)
+    trial = Trial(prepared(frame, DataSettings(path="", where=where)), **given)
+
+    models, warnings = {}, trial.warnings
+    shown = (
+        ["none", "plugin", "cv"]
+        if trial.controls
+        else ["none"] * bool(trial.always or trial.baseline)
+    )
+    with showing_progress() as bar:
+        for name in dict.fromkeys([*shown, penalty]):
+            bar.stage(MODELS[name])
+            try:
+                models[name] = estimate_effect(trial, None if name == "none" else name, seed)
+            except InputError as error:
+                if name in ("none", penalty):
+                    raise
+                warnings.append(f"The {MODELS[name]} model is left out: {error}")
+        report = effect_report(models, penalty, balance_of(trial), warnings, simulated)
+        write_report(report, describe_run("effect", seed, inputs, simulated), out, inputs)
+    table = side_by_side(models).to_string(index=False, float_format="{:.4f}".format)
+    lines = ["Simulated data."] * simulated + [*report.headlines, "", table, ""]
+    print(
+        "\n".join([*lines, *(f"Warning: {x}" for x in warnings), f"Report: {out / 'report.html'}"])
+    )

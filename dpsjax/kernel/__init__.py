@@ -1,0 +1,1 @@
+"""Kernel regression on mixed regressors."""

@@ -1,0 +1,1 @@
+"""Honest forests, from one tree engine."""

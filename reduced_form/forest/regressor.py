@@ -1,0 +1,88 @@
+"""The honest forest of Athey, Tibshirani and Wager (2019), as a scikit-learn regressor."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from evaluation import InputError
+from reduced_form.forest.trees import Grower, Settings
+from reduced_form.named import NamedRegressor, unit_codes
+
+
+class HonestForest(NamedRegressor):
+    """Each tree draws `max_samples` of the rows or clusters, and chooses its splits on
+    `honesty_fraction` of those; the others fill its leaves.
+
+    A node of at most `min_node_size` rows is not split. It tries a Poisson number of columns with
+    mean `max_features`, by default sqrt(columns) + 20. The forest does not depend on `n_jobs`.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 2000,
+        *,
+        min_node_size: int = 2,
+        max_features: int | None = None,
+        max_samples: float = 0.5,
+        honesty_fraction: float = 0.5,
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.min_node_size = min_node_size
+        self.max_features = max_features
+        self.max_samples = max_samples
+        self.honesty_fraction = honesty_fraction
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`groups` names each row's cluster."""
+        X, y, weights = self._training(X, y, sample_weight)
+        used = self._used = weights > 0
+        self._rows = X.copy()
+        self._grower = self.grower(unit_codes(groups, len(y))[used])
+        self.trees_ = self._grower.grow(X[used], y[used], weights[used])
+        self.feature_importances_ = self._in_given_order(self.trees_.importances)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Every tree speaks, also for rows that it saw; `predict_out_of_bag` is for those."""
+        X = self._new_rows(X)
+        return self.trees_.predict(X, self.n_jobs)
+
+    def predict_variance(self, X: Any) -> np.ndarray:
+        """The sampling variance of each prediction, clustered if the fit was."""
+        X = self._new_rows(X)
+        if self.max_samples != 0.5:
+            raise InputError("The variance comes from half samples, so it needs max_samples=0.5.")
+        return self.trees_.variance(X, self.n_jobs)
+
+    def predict_out_of_bag(self) -> np.ndarray:
+        """For each training row, from the trees that never saw its cluster; NaN at weight zero."""
+        check_is_fitted(self)
+        found = np.full(len(self._used), np.nan)
+        found[self._used] = self._grower.out_of_bag(self.trees_, self._rows[self._used])
+        return found
+
+    def grower(self, unit: np.ndarray) -> Grower:
+        """The tree engine under these settings, for rows in these units."""
+        for name in ("n_estimators", "min_node_size", "max_features"):
+            value = getattr(self, name)
+            unset = value is None and name == "max_features"
+            if not (unset or (isinstance(value, Integral) and int(value) > 0)):
+                raise InputError(f"{name} must be a positive whole number, not {value!r}.")
+        if not (0 < self.max_samples <= 1 and 0 < self.honesty_fraction < 1):
+            raise InputError("max_samples and honesty_fraction are shares, between 0 and 1.")
+        settings = Settings(
+            self.n_estimators,
+            self.min_node_size,
+            self.max_features,
+            self.max_samples,
+            self.honesty_fraction,
+        )
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        return Grower(settings, np.unique(unit, return_inverse=True)[1], seed, self.n_jobs)

@@ -1,0 +1,1 @@
+"""Linear regressions that shrink or select their columns."""
