@@ -55,11 +55,10 @@ def compare(trees, continuous, binary):
     tracemalloc.stop()
     seconds, error = measured(HonestForest(trees, n_jobs=1), train, test)
     on_all = measured(HonestForest(trees), train, test)[0]
+    kind = "Continuous" if continuous else "Discrete"
+    print(f"{kind} columns, {'0/1' if binary else 'real'} outcome")
     print(
-        f"{'Continuous' if continuous else 'Discrete'} columns, {'0/1' if binary else 'real'} outcome"
-    )
-    print(
-        f"  ours   {1e3 * seconds / trees:.1f} ms a tree ({1e3 * on_all / trees:.1f} on all cores), "
+        f"  ours   {1e3 * seconds / trees:.1f} ms a tree ({1e3 * on_all / trees:.1f} in threads), "
         f"{memory / trees / 1e6:.2f} MB"
     )
     peers = {"grf": run_r(GRF.format(trees=trees), train=train, test=test)}
@@ -77,7 +76,7 @@ def compare(trees, continuous, binary):
                 else ""
             )
             print(
-                f"  {name:6} {1e3 * found[0] / trees:.0f} ms a tree, {found[0] / seconds:.1f}x ours; "
+                f"  {name:6} {1e3 * found[0] / trees:.0f} ms a tree, {found[0] / seconds:.1f}x; "
                 f"our error is {error / found[1]:.3f} of its{size}",
                 flush=True,
             )

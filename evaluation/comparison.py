@@ -87,7 +87,9 @@ class Comparison:
             treated = predict(values, arm=True)
             residuals = values - np.where(design.treated, treated, untreated)
             return {
-                name: design.difference(x * residuals).plus(design.mean(x * (treated - untreated)))
+                name: design.difference(x * residuals, cross_fitted=True).plus(
+                    design.mean(x * (treated - untreated))
+                )
                 for name, x in self._used.items()
             }
 

@@ -50,17 +50,22 @@ class Design:
         self._of_stratum = size / _total(self._stratum, size)
         of_arm = np.bincount(self._piece, self.weight)
         self._leverage = of_arm + self._of_cell * (1 - _total(self._cell, of_arm))
-        self._inflation = np.ones(len(size))
+        self._inflation = self._unpulled = np.ones(len(size))
         if experiment.roles.cluster or experiment.roles.strata:
             self._inflation = np.sqrt((1 - self._noise_between(of_arm)) / (1 - self._leverage))
+            self._unpulled = np.sqrt(1 - of_arm)
 
-    def difference(self, values: np.ndarray) -> Linear:
-        """The treated rows' mean less the controls'."""
+    def difference(self, values: np.ndarray, cross_fitted: bool = False) -> Linear:
+        """The treated rows' mean less the controls'.
+
+        Cross-fitted residuals already allow for a unit's pull on its arm's mean.
+        """
         means = np.bincount(self._arm, self.weight * values)
         totals = np.bincount(self._piece, self.sign * self.weight * (values - means[self._arm]))
         within = totals - self._of_cell * _total(self._cell, totals)
         between = self._of_stratum * _total(self._stratum, totals)
-        influence = np.bincount(self._piece_unit, self._inflation * within + between)
+        inflation = self._inflation * (self._unpulled if cross_fitted else 1)
+        influence = np.bincount(self._piece_unit, inflation * within + between)
         return Linear(float(means[1] - means[0]), influence)
 
     def mean(self, values: np.ndarray) -> Linear:

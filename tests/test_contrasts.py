@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +8,7 @@ from sklearn.tree import DecisionTreeRegressor
 from benchmarks import coverage, progresa
 from evaluation import Cost, Evidence, InputError, Rule, compare, contrast, model_confidence_set
 from reduced_form import StratumEffects
+from tests import peer
 from tests.trials import COST, experiment, trial
 
 FRAME = trial()
@@ -227,8 +225,8 @@ def test_bad_experiments(changes, roles, message):
 
 @pytest.mark.parametrize(("statistic", "case"), [("range", "r_200000"), ("max", "max_200000")])
 def test_the_confidence_set_against_arch(statistic, case):
-    losses = pd.read_csv("tests/peers/mcs.csv")
-    expected = json.loads(Path("tests/peers/mcs.json").read_text())["cases"][case]
+    losses = peer.table("mcs")
+    expected = peer.output("mcs")["cases"][case]
     found = model_confidence_set(-losses.mean(), losses.cov() / len(losses), statistic, level=0.9)
     assert list(found.p_values.index) == list(expected["pvalues"])
     assert_allclose(found.p_values, list(expected["pvalues"].values()), atol=0.005)

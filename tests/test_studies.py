@@ -12,7 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import dpsjax
 from dpsjax.commands.study import evaluate_rules
-from evaluation import InputError, Method, Rule, compare
+from evaluation import InputError, Method, Roster, Rule, compare
 from reduced_form import RegressorEffects
 from tests.commands import results, run
 from tests.trials import COST, experiment, trial
@@ -238,9 +238,12 @@ def test_a_study_without_a_model_does_not_import_jax(write, tmp_path):
 
 def test_rules_of_format_1_open_and_advise_as_they_did():
     rules, rows = dpsjax.load_rules(STORED), pd.read_csv(STORED / "rows.csv")
+    places = {"industry": "industry", "province": "province", "locality": "village"}
+    roster = Roster(pd.read_csv(STORED / "roster.csv"), household="household", **places)
+    rows = roster.joined(rows, "child")
     for name, rule in rules.rules.items():
         stored = pd.read_csv(STORED / "rules" / f"{name.replace(':', '.')}.csv")
         # Under new ids, only a rule that opened whole can answer.
         renamed = rows if name == "ministry" else rows.assign(child=-rows.child)
         assert_allclose(rule(renamed), stored["treat"], atol=1e-9)
-    assert len(rules.rules) >= 6
+    assert len(rules.rules) == 12

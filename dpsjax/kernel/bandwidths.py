@@ -1,5 +1,6 @@
 """The search for the bandwidths of least cross-validated error."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 
@@ -10,12 +11,13 @@ from dpsjax.kernel.criterion import Cells, Criterion
 
 EXPLORED, GROWTH, MOST_CELLS = 2048, 4, 40_000
 NARROWEST, WIDEST, SHARPEST = 1e-3, 1e7, 1e-12  # in deviations; and the least discrete bandwidth
+FIRST_STEP, TYPICAL_CURVATURE = 0.25, 0.01
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The search's coordinates: asinh(1 / bandwidth) if continuous, else the bandwidth's share of
-    its range. Both reach the end at which a regressor is smoothed away."""
+    """The search's coordinates: log(1 + bandwidth ** -2) / 2 if continuous, else the bandwidth's
+    share of its range. Both have a slope at the end where a regressor is smoothed away."""
 
     kinds: np.ndarray
     levels: np.ndarray
@@ -35,11 +37,11 @@ class Scale:
 
     @property
     def bounds(self) -> np.ndarray:
-        ends = np.arcsinh([1 / WIDEST, 1 / NARROWEST])
+        ends = np.log1p(np.array([WIDEST, NARROWEST]) ** -2) / 2
         return np.where(self.continuous[:, None], ends, [SHARPEST, 1])
 
     def bandwidths(self, point: np.ndarray) -> np.ndarray:
-        return np.where(self.continuous, 1 / np.sinh(point), point * self.widest)
+        return np.where(self.continuous, np.expm1(2 * point) ** -0.5, point * self.widest)
 
     def sharpness(self, bandwidths: np.ndarray) -> np.ndarray:
         discrete = np.clip(np.where(self.continuous, 0.5, bandwidths), 1e-300, None)
@@ -51,12 +53,12 @@ class Scale:
     def slope(self, point: np.ndarray) -> np.ndarray:
         """Of the sharpness."""
         kept = 1 - np.where(self.kinds == "u", point * self.widest, 0)
-        return np.where(self.continuous, np.sinh(2 * point), -1 / (point * kept))
+        return np.where(self.continuous, 2 * np.exp(2 * point), -1 / (point * kept))
 
     def narrowed(self, point: np.ndarray, growth: float) -> np.ndarray:
         """For a sample that is so many times larger, at the rate that theory gives."""
-        factor = growth ** (1 / (4 + self.continuous.sum()))
-        found = np.where(self.continuous, np.arcsinh(np.sinh(point) * factor), point)
+        factor = growth ** (2 / (4 + self.continuous.sum()))
+        found = np.where(self.continuous, np.log1p(np.expm1(2 * point) * factor) / 2, point)
         return found.clip(*self.bounds.T)
 
 
@@ -70,7 +72,7 @@ def search(
         sizes.insert(0, max(sizes[0] // GROWTH, EXPLORED))
     drawn = cells.some(sizes[0])
     objective = _Objective(Criterion(drawn, kinds, degree), scale)
-    rule_of_thumb = scale.narrowed(np.where(scale.continuous, np.arcsinh(1), 0.5), sizes[0])
+    rule_of_thumb = scale.narrowed(np.where(scale.continuous, np.log(2) / 2, 0.5), sizes[0])
     ends = [
         objective.descend(x, 0.01 / sizes[0]) for x in _starts(rule_of_thumb, scale, starts, seed)
     ]
@@ -91,10 +93,10 @@ def _starts(middle: np.ndarray, scale: Scale, count: int, seed: int) -> list[np.
     """After the rule of thumb: each continuous regressor nearly smoothed away, then at random."""
     generator, found = np.random.default_rng(seed), [middle]
     found += [
-        np.where(one, 0.1, middle) for one in np.eye(len(middle), dtype=bool)[scale.continuous]
+        np.where(one, 0.01, middle) for one in np.eye(len(middle), dtype=bool)[scale.continuous]
     ]
     while len(found) < count:
-        continuous = middle + generator.uniform(-1, 2, len(middle))
+        continuous = middle + generator.uniform(-1, 1, len(middle))
         drawn = np.where(scale.continuous, continuous, generator.random(len(middle)))
         found.append(drawn.clip(*scale.bounds.T))
     return found[:count]
@@ -117,13 +119,25 @@ class _Objective:
         return np.maximum(np.abs((np.diag(moved) - self(point)[1]) / steps), 1e-4)
 
     def descend(
-        self, start: np.ndarray, gain: float, curvature: np.ndarray | float = 0.02
+        self, start: np.ndarray, gain: float, curvature: np.ndarray | None = None
     ) -> tuple[np.ndarray, float]:
-        """Until about `gain` is left. With every bound given, the first step is Newton's."""
-        stretch = np.broadcast_to(np.sqrt(curvature), start.shape)
+        """Until about `gain` is left. With every bound given, the first step is Newton's.
+
+        Without a curvature that step is kept short, lest it leap over the nearest valley.
+        """
+        evaluate, tolerance = functools.cache(lambda *point: self(np.array(point))), 2 * gain
+        if curvature is None:
+            steepest = max(
+                np.abs(evaluate(*start.round(15))[1]).max() / FIRST_STEP, TYPICAL_CURVATURE
+            )
+            curvature, tolerance = (
+                np.full(len(start), steepest),
+                tolerance * TYPICAL_CURVATURE / steepest,
+            )
+        stretch = np.sqrt(curvature)
 
         def stretched(point: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self(point / stretch)
+            value, gradient = evaluate(*(point / stretch).round(15))
             return value, gradient / stretch
 
         found = minimize(
@@ -132,6 +146,6 @@ class _Objective:
             method="L-BFGS-B",
             jac=True,
             bounds=self.scale.bounds * stretch[:, None],
-            options={"gtol": np.sqrt(2 * gain), "ftol": gain / 100, "maxfun": 100},
+            options={"gtol": np.sqrt(tolerance), "ftol": gain / 100, "maxfun": 100},
         )
         return found.x / stretch, float(found.fun)

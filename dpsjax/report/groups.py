@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from dpsjax.report.tables import Verbatim
 from dpsjax.studies.study import Study
 from evaluation import Context, columns, labels
 
@@ -37,7 +36,7 @@ class Groups:
             sexes = SEXES if name == male else {}
             words = pd.Series(values).map(lambda x, n=name, s=sexes: s.get(x, f"{n} = {x}"))
             group += np.where(group == "", "", ", ") + words.astype(str)
-        cells = pd.MultiIndex.from_arrays([group, keys[0]], names=["group", Verbatim(self.by)])
+        cells = pd.MultiIndex.from_arrays([group, keys[0]], names=["group", self.by])
         self._cell, example = columns.distinct_rows(cells.codes, len(group))
         self._index = cells[example]
 
@@ -52,7 +51,7 @@ class Groups:
         table.insert(0, "share", people / people.groupby(level=0).transform("sum"))
         wide = pd.DataFrame(
             {
-                Verbatim(f"{group}: {name}" if group else name): part[name].droplevel(0)
+                f"{group}: {name}" if group else name: part[name].droplevel(0)
                 for group, part in table.groupby(level=0)
                 for name in part.columns
             }
@@ -82,8 +81,8 @@ def with_index(table: pd.DataFrame) -> pd.DataFrame:
     """The index as leading columns of text, under names that may repeat another column's."""
     index = table.index.to_frame(index=False, name=range(table.index.nlevels)).apply(labels.keys)
     joined = pd.concat([index, table.reset_index(drop=True)], axis=1)
-    names = [*map(Verbatim, table.index.names), *table.columns]
-    return joined.set_axis(pd.Index(names, dtype=object), axis=1)
+    names = [*table.index.names, *table.columns]
+    return joined.set_axis(names, axis=1)
 
 
 def _banded(values: pd.Series) -> pd.Categorical:

@@ -1,5 +1,6 @@
 """A table as CSV, as LaTeX, and as cells for a page. A user's text stays text in each."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +27,6 @@ LATEX = str.maketrans(
 )
 
 
-class Verbatim(str):
-    """A heading that holds a user's words, which are shown as they are."""
-
-
 @dataclass(frozen=True)
 class Table:
     name: str  # of its files
@@ -40,9 +37,10 @@ class Table:
 
     @property
     def header(self) -> list[str]:
+        """Plain words are tidied. Anything else is a user's, and is shown as it is."""
+        names = map(str, self.frame.columns)
         return [
-            name if isinstance(name, Verbatim) else str(name).replace("_", " ").capitalize()
-            for name in self.frame.columns
+            x.replace("_", " ").capitalize() if re.fullmatch("[a-z_]+", x) else x for x in names
         ]
 
     @property

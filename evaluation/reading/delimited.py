@@ -67,7 +67,6 @@ def read_delimited(path: Path, is_id: Callable[[str], bool]) -> tuple[pd.DataFra
         skip_blank_lines=False,
         skipinitialspace=True,
         low_memory=False,
-        float_precision="round_trip",
     )
     body.index += start + 2
     table = layout.table_under(header, body)

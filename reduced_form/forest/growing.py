@@ -14,6 +14,7 @@ from numba.extending import intrinsic as typed_intrinsic
 LEAF = -1
 SMALLEST_CHILD = 0.05  # as a share of its parent
 COUNTED_DEPTHS = 4  # for importance
+CLEARLY = 1 + 1e-9  # a tie goes to the column tried first, whatever the rounding
 SLOTS = 64
 NO_BETTER, CONSTANT = -1, -2
 
@@ -97,7 +98,8 @@ def _best_cut(
     """
     occupied = U(0)
     for at in range(len(rows)):
-        slot = U(min(max(np.int64(column[rows[at]]) - low, 0) >> shift, SLOTS - 1))
+        offset: Any = np.int64(column[rows[at]]) - low
+        slot = U(min(max(offset, 0) >> shift, SLOTS - 1))
         histogram[slot, 0] += targets[at, 0]
         histogram[slot, 1] += targets[at, 1]
         histogram[slot, 2] += 1
@@ -110,7 +112,7 @@ def _best_cut(
         # The targets sum to zero, so the gain is their left sum squared over this.
         spread = left_weight * (weight - left_weight)
         if left * left > best * spread and smallest <= count <= len(rows) - smallest:
-            best = left * left / spread
+            best = left * left / spread * CLEARLY
             cut = low + (int(np.int64((previous + slot + U(1)) >> U(1))) << shift) - 1
         left, left_weight = left + histogram[slot, 0], left_weight + histogram[slot, 1]
         count, previous = count + histogram[slot, 2], slot
@@ -213,7 +215,8 @@ def grow(
         if matters and len(rows) > min_node_size and _targets(rows, stats, outcome, least, targets):
             best = weight = 0.0
             for at in range(len(rows)):
-                weight += targets[at, 1]
+                best, weight = best + targets[at, 0] ** 2, weight + targets[at, 1]
+            best *= 1e-18 / weight**2  # a gain that is only rounding is none
             _sum_indicators(indicators, rows, targets, sums)
             smallest = max(int(np.ceil(SMALLEST_CHILD * len(rows))), 1)
             for at in range(tries[_below(state, len(tries))]):
@@ -230,7 +233,7 @@ def grow(
                         right * right > best * spread
                         and smallest <= sums[2, own] <= len(rows) - smallest
                     ):
-                        best, found = right * right / spread, 0
+                        best, found = right * right / spread * CLEARLY, 0
                 else:
                     column = bins[tried]
                     if sizes[tried] > SLOTS:
@@ -244,9 +247,9 @@ def grow(
                     constant_from[tried] = step
             if coarse:  # the winner's cut is placed to the bin
                 column, low = bins[chosen], cut + 1 - SLOTS // 2
-                found = _best_cut(
-                    column, rows, targets, weight, smallest, best * (1 + 1e-9), histogram, low, 0
-                )[1]
+                found = _best_cut(column, rows, targets, weight, smallest, best, histogram, low, 0)[
+                    1
+                ]
                 cut = found if found >= 0 else cut
         if chosen != LEAF:
             middle = start + _part(bins[chosen], cut, rows)
