@@ -14,4 +14,5 @@ from .studies.frozen import load_rules as load_rules
 
 __version__: str
 from .kernel.regressor import KernelRegression as KernelRegression
+from .report.output import load_results as load_results
 from .semiparametric import SemiparametricEffects as SemiparametricEffects

@@ -2,7 +2,9 @@
 
 import gc
 import importlib
+import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +56,8 @@ def main(
 @contextmanager
 def _command(module: str) -> Iterator[ModuleType]:
     _keep_compiled_code()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot show must not end the run
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Collecting among the libraries' own objects would cost half a second, at import and at exit.
     gc.disable()
     commands = importlib.import_module(f"dpsjax.commands.{module}")

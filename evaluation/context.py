@@ -13,6 +13,7 @@ from evaluation.errors import InputError, shortlist
 from evaluation.roster import EARNERS, Roster
 
 ARMS = {True: "treated", False: "control"}
+MOST_PEOPLE = 20_000_000
 AFFECTED = "may be affected by the treatment"
 
 
@@ -35,6 +36,7 @@ class Context:
     """A place that need not have had an experiment: without `treatment`, nobody is treated.
 
     The keywords name columns; `propensity` may also be a number. Without `id`, the index stands in.
+    `frequency` counts identical people.
     """
 
     def __init__(
@@ -47,12 +49,17 @@ class Context:
         cluster: str | None = None,
         strata: str | Sequence[str] | None = None,
         weights: str | None = None,
+        frequency: str | None = None,
         propensity: str | float | None = None,
         after_treatment: str | Iterable[str] = (),
         roster: Roster | None = None,
     ) -> None:
         if frame.empty:
             raise InputError("The table has no rows.")
+        if id:
+            columns.refuse_repeated_ids(frame, id)
+        if frequency:
+            frame = _repeated(frame, frequency, id)
         self.frame = frame = roster.joined(frame, id) if roster else frame.copy()
         strata, after = as_names(strata), dict.fromkeys(as_names(after_treatment), AFFECTED)
         after |= after_treatment if isinstance(after_treatment, dict) else {}
@@ -60,8 +67,6 @@ class Context:
         self.roles = Roles(outcome, treatment, id, cluster, strata, weights, propensity, after)
         for name in after:
             columns.column(frame, name)
-        if id:
-            columns.refuse_repeated_ids(frame, id)
         unknown = np.full(len(frame), np.nan)
         self.outcome = columns.numbers_with_gaps(frame, outcome) if outcome else unknown
         self.treated = _arms(frame, treatment) if treatment else np.zeros(len(frame), dtype=bool)
@@ -71,7 +76,10 @@ class Context:
 
     @functools.cached_property
     def id_keys(self) -> np.ndarray:
-        return labels.keys(self.frame[self.roles.id] if self.roles.id else self.frame.index)
+        if self.roles.id:
+            return labels.keys(self.frame[self.roles.id])
+        index = self.frame.index
+        return labels.keys(index if index.is_unique else pd.RangeIndex(len(index)))
 
     @functools.cached_property
     def unit_keys(self) -> np.ndarray:
@@ -108,6 +116,7 @@ class Experiment(Context):
         cluster: str | None = None,
         strata: str | Sequence[str] | None = None,
         weights: str | None = None,
+        frequency: str | None = None,
         propensity: str | float | None = None,
         after_treatment: str | Iterable[str] = (),
         roster: Roster | None = None,
@@ -120,11 +129,12 @@ class Experiment(Context):
             cluster=cluster,
             strata=strata,
             weights=weights,
+            frequency=frequency,
             propensity=propensity,
             after_treatment=after_treatment,
             roster=roster,
         )
-        self.chance = np.ones(len(frame))  # that no method saw the row; 0 where one did
+        self.chance = np.ones(len(self.frame))  # that no method saw the row; 0 where one did
         for arm, name in ARMS.items():
             if not (self.treated == arm).any():
                 raise InputError(
@@ -187,6 +197,18 @@ class Experiment(Context):
                 f"The propensity is outside (0, 1) in strata of '{'/'.join(self.roles.strata)}' "
                 f"that hold only one arm: {names}. Merge them with others, or leave them out."
             )
+
+
+def _repeated(frame: pd.DataFrame, frequency: str, id: str | None) -> pd.DataFrame:
+    """A row for each person, so that every design's errors hold as they are."""
+    counts = columns.weights(frame, frequency)
+    fault = f"The frequency '{frequency}' is no whole number"
+    columns.refuse_rows(frame, counts % 1 > 0, fault, "Give sampling weights as `weights`.")
+    if id or counts.sum() > MOST_PEOPLE:
+        raise InputError(
+            f"Rows with frequencies have no ids, and count at most {MOST_PEOPLE:,} people."
+        )
+    return frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
 
 
 def _arms(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -70,9 +70,12 @@ class Encoding:
 
 
 def _holds_categories(values: pd.Series) -> bool:
-    """A column of numbers with a stray word is a mistake, to be refused rather than encoded."""
+    """Numbers with a stray word or with their unit are a mistake, to be refused and not encoded."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return True
     if pd.api.types.is_numeric_dtype(values):
         return False
-    return bool(pd.to_numeric(values.dropna(), errors="coerce").isna().mean() > 0.5)
+    text = values.dropna().astype(str)
+    units = text.str.extract(r"^[-+]?\d*[.,]?\d+\s*(\D*)$")[0]
+    measures = units.notna().all() and units.nunique() == 1 and text.nunique() > 2
+    return not measures and pd.to_numeric(text, errors="coerce").isna().mean() > 0.5

@@ -39,7 +39,7 @@ def split(target: Context, holdout: float, seed: int) -> tuple[Context | None, S
     if not 0 <= holdout <= 1:
         raise InputError(f"holdout is the hidden share of controls, from 0 to 1, not {holdout}.")
     if not (target.roles.id or target.frame.index.is_unique):
-        raise InputError("The table's index repeats, so name the column of each person's `id`.")
+        raise InputError("The table's rows repeat their index, so give each person an `id`.")
     chance, seen = _draw(target, holdout if target.roles.outcome else 1, seed)
     units = target.unit_keys
     drawn = ~seen & (chance < 1)

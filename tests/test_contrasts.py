@@ -251,3 +251,21 @@ def test_a_cost_for_each_person_lowers_welfare_by_itself():
     )
     assert paid.estimate == pytest.approx(free.estimate - 2)
     assert paid.outcome.estimate == free.estimate
+
+
+@pytest.mark.parametrize("roles", [{}, {"cluster": "village", "strata": "province"}])
+def test_frequencies_equal_repeated_rows(roles):
+    counted = FRAME[["village", "province", "treated", "age", "male", "enrolled"]].value_counts()
+    merged = experiment(counted.reset_index(), frequency="count", **roles)
+    found, expected = (
+        contrast(TEENS, GIRLS, x, COST) for x in (merged, experiment(FRAME, **roles))
+    )
+    assert counted.max() > 2
+    assert_allclose([found.estimate, *found.conf_int], [expected.estimate, *expected.conf_int])
+
+
+def test_the_outcomes_unit_and_the_order_of_columns_change_nothing():
+    plain = contrast(TEENS, GIRLS, experiment(FRAME), COST, adjust=["age", "male"])
+    other = FRAME.assign(enrolled=FRAME.enrolled * 1e6, male_too=FRAME.male * 1e-6).iloc[:, ::-1]
+    scaled = contrast(TEENS, GIRLS, experiment(other), COST, adjust=["male_too", "age"])
+    assert_allclose(np.divide(scaled.conf_int, 1e6), plain.conf_int)

@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 
 from dpsjax import __version__
-from dpsjax.files import strict_json, write_whole
+from dpsjax.files import refuse_newer, strict_json, write_whole
 from dpsjax.report.figures import Picture
 from dpsjax.report.tables import Table
 from evaluation import InputError
@@ -83,10 +83,22 @@ def write_report(report: Report, run: dict[str, Any], folder: Path, inputs: Sequ
         write_whole(folder / name, content)
 
 
+def load_results(path: str | Path) -> dict[str, Any]:
+    """The `results.json` of any command, from the file or its folder."""
+    path = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
+    try:
+        found = json.loads(path.read_bytes())
+        newest = int(found["format"])
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is no file of results, or is damaged ({error}).") from None
+    refuse_newer(path, newest, FORMAT)
+    return found
+
+
 def _earlier_tables_and_figures(folder: Path) -> list[Path]:
     try:
-        listed = json.loads((folder / "results.json").read_bytes())["files"]
-    except (OSError, KeyError, TypeError, ValueError):
+        listed = load_results(folder).get("files", ())
+    except InputError:
         return []
     found = [*folder.glob("tables/*"), *folder.glob("figures/*")]
     return [path for path in found if path.relative_to(folder).as_posix() in listed]

@@ -1,9 +1,11 @@
 """Finds the table in a sheet of cells: its header, and the rows that hold data."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from evaluation.errors import InputError
@@ -37,8 +39,10 @@ def table_under(header: Sequence[Any], body: pd.DataFrame) -> pd.DataFrame:
     beyond = body.iloc[:, len(names) :].notna().any(axis=1)
     if beyond.any():
         raise InputError(f"Row {beyond.idxmax()} has more values than the header has names.")
-    if len(body) and SUMMARY.fullmatch(as_text(body.iloc[-1].dropna().iloc[0])):
-        raise InputError(f"Row {body.index[-1]} sums up the others. Delete it.")
+    if len(body) and _is_summary(body):
+        body = body.iloc[:-1]
+    if len(body) > 2 and _is_second_header(body[:TOP_ROWS]):
+        raise InputError(f"Row {body.index[0]} holds units or a second header. Delete it.")
     kept = [at for at, name in enumerate(names) if name or body[at].notna().any()]
     return body[kept].set_axis([names[at] or f"column_{at + 1}" for at in kept], axis=1)
 
@@ -52,5 +56,24 @@ def _is_note(body: pd.DataFrame) -> bool:
     return bool(re.search(r"[^\W\d]", text)) and (apart or " " in text)
 
 
+def _is_summary(body: pd.DataFrame) -> bool:
+    """A last row that opens with a word such as "Total", which no other row has there."""
+    column = body.iloc[-1].first_valid_index()
+    word = body[column].iloc[-1]
+    return bool(SUMMARY.fullmatch(as_text(word))) and np.sum(body[column] == word) == 1
+
+
+def _is_second_header(top: pd.DataFrame) -> bool:
+    """A first row with no numbers, and words above columns of numbers."""
+
+    def is_number(cell: Any) -> bool:
+        return bool(re.fullmatch(r"[-+]?[\d.,]+", as_text(cell)))
+
+    first = top.iloc[0].dropna()
+    if first.map(is_number).any():
+        return False
+    return any(top[at].iloc[1:].dropna().map(is_number).mean() == 1 for at in first.index)
+
+
 def as_text(cell: Any) -> str:
-    return "" if pd.isna(cell) else " ".join(str(cell).split())
+    return "" if pd.isna(cell) else unicodedata.normalize("NFC", " ".join(str(cell).split()))

@@ -28,10 +28,14 @@ class _Text:
     def __init__(self, values: pd.Series) -> None:
         self.codes, distinct = pd.factorize(values)
         self.cells = pd.Series(distinct.to_numpy(), dtype=object)
-        text = self.cells.astype(str).str.strip()
+        text = self.cells.astype(str).str.strip().str.normalize("NFC")
         self.text = text.mask(text.isin(MISSING))
         self.known = self.text.dropna()[lambda x: ~x.str.fullmatch(MISSING_NUMBER)]
-        self.bare = self.known.str.replace("\u2212", "-").str.replace(ASIDES, "", regex=True)
+        self.bare = (
+            self.known.str.normalize("NFKC")
+            .str.replace("\u2212", "-")
+            .str.replace(ASIDES, "", regex=True)
+        )
         # A number that a spreadsheet stored as one has no mark to doubt.
         self.typed = self.cells[self.known.index].map(lambda x: isinstance(x, float)).astype(bool)
         self.bare = self.bare[~self.typed]
