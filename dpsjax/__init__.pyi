@@ -13,6 +13,11 @@ from .studies.fit_file import load_problem as load_problem
 from .studies.frozen import load_rules as load_rules
 
 __version__: str
+from .engine.distributions import Categorical as Categorical
+from .engine.distributions import LogNormal as LogNormal
+from .engine.distributions import Normal as Normal
+from .engine.distributions import Poisson as Poisson
 from .kernel.regressor import KernelRegression as KernelRegression
+from .moments import match_moments as match_moments
 from .report.output import load_results as load_results
 from .semiparametric import SemiparametricEffects as SemiparametricEffects

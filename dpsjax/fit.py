@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, softmax, stdtrit
 
+from dpsjax.counterfactual import Outlook, outlook
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.engine.model import Model
 from dpsjax.engine.sample import read_sample, rows_apart
@@ -26,6 +27,7 @@ class Columns(NamedTuple):
     cluster: str | None
     weights: str | None
     frequency: str | None
+    moves: str = "check"
 
 
 class Data(NamedTuple):
@@ -110,8 +112,13 @@ class Fit:
         starts = sum(each.starts for each in self.optima)
         prior = self.optima[0].prior
         clusters = f" in {self.estimate.clusters:,} clusters" if self.estimate.clusters else ""
+        name = (
+            "Log-likelihood" if self.estimate.estimator == "likelihood" else "Pseudo-log-likelihood"
+        )
         return [
-            f"Log-likelihood {self.loglik:.3f} on {self.estimate.people:,.0f} people{clusters}, "
+            f"Minimum distance {-2 * self.optima[0].objective:.3f}."
+            if self.estimate.estimator == "minimum_distance"
+            else f"{name} {self.loglik:.3f} on {self.estimate.people:,.0f} people{clusters}, "
             + (f"with a prior of scale {prior:g}." if prior else "with no prior."),
             f"{'Converged' if self.converged else 'NOT CONVERGED'}; {self.optima[0].starts} of "
             f"{starts} starts reached the best of {len(self.optima)} end points.",
@@ -145,7 +152,7 @@ class Fit:
         else:
             frame = self._given(frame)
             sample = read_sample(self.model, frame, self.columns.choice, self._person(frame))
-            likelihood = Likelihood(self.model, sample)
+            likelihood = Likelihood(self.model, sample, self.columns.moves == "score")
         posterior = softmax(likelihood.log_joint(self.theta), axis=1)
         return pd.DataFrame(posterior[likelihood.sample.history_of_row], frame.index, self._types)
 
@@ -172,12 +179,18 @@ class Fit:
         tables: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """As `dpsjax.simulate`, at the estimates, from each person's first row."""
-        frame = self._given(frame)
-        first = frame.iloc[read_sample(self.model, frame, None, self._person(frame)).first_row]
-        choice = self.columns.choice
+        first, choice = self._first_rows(frame), self.columns.choice
         return simulate(
             self.model, self.params, first, seed=seed, periods=periods, choice=choice, tables=tables
         )
+
+    def counterfactual(self, frame: pd.DataFrame | None = None, **changes: Any) -> Outlook:
+        """What people would do from their first row on, exactly. With no changes, as they are.
+
+        Change `params` (numbers, or functions of the estimates), `covariates`, `tables`, `utility`
+        or `moves`. With no horizon, give `periods`. `std_errors=False` saves time.
+        """
+        return outlook(self, self._first_rows(frame), **changes)
 
     def save(self, path: str | Path) -> None:
         from dpsjax import storage  # it knows every kind of fit, so it imports this module
@@ -210,6 +223,10 @@ class Fit:
         """New rows may come without the weights that the estimation sample had."""
         weights, frequency = self.columns.weights, self.columns.frequency
         return (weights if weights in frame else None), (frequency if frequency in frame else None)
+
+    def _first_rows(self, frame: pd.DataFrame | None) -> pd.DataFrame:
+        frame = self._given(frame)
+        return frame.iloc[read_sample(self.model, frame, None, self._person(frame)).first_row]
 
     def _given(self, frame: pd.DataFrame | None) -> pd.DataFrame:
         return self._sample.frame if frame is None else frame

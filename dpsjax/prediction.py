@@ -72,13 +72,21 @@ def simulate(
     if periods is not None and periods < 1:
         raise InputError("Simulate at least one period.")
     if isinstance(model, SchoolingModel):
+        model = model.with_wage_equation(frame)
+        frame = model.settings.with_wage_level(frame)
         model = model.declare(frame, row_weights(frame, None, None)[0], fixed=params)
+    if model.stationary and periods is None:
+        raise InputError("The model has no horizon, so say how many periods to simulate.")
     theta = np.array(model.in_order(params), dtype=float)
     sample = read_sample(model, frame, None, None)
     likelihood = Likelihood(model, sample).with_tables(tables or {})
     shares = prior_shares(model, sample, theta)[sample.history_of_person]
-    paths = draw_paths(likelihood, theta, shares, periods or len(model.periods), seed)
+    paths = draw_paths(likelihood, theta, shares, periods or len(model.grids[model.period]), seed)
     drawn = dict(zip(model.variables, paths.values, strict=True))
+    drawn |= dict(zip(model.outcomes, paths.outcomes, strict=True))
+    if model.stationary:
+        first = frame[model.period].to_numpy()[paths.person] if model.period in frame else 0
+        drawn[model.period] = first + np.arange(len(paths.person)) % (periods or 1)
     return frame.iloc[paths.person].assign(
         **drawn, **{choice: paths.choice}, simulated_type=paths.type + 1
     )

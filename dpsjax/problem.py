@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from dpsjax.engine.likelihood import Likelihood
+from dpsjax.engine.likelihood import Likelihood, WeightedLikelihood
+from dpsjax.engine.misfits import gaps_in, refuse_misfits
 from dpsjax.engine.model import Model
+from dpsjax.engine.primitives import refuse_unused
 from dpsjax.engine.runner import meanwhile
 from dpsjax.engine.sample import read_sample
 from dpsjax.estimation.estimate import estimate
@@ -33,7 +36,8 @@ class Problem:
     """The named arguments are columns. Further keywords are those of `[estimation]`.
 
     With `person`, a person's rows share one type. `weights` are sampling weights, and `frequency`
-    counts identical people.
+    counts identical people. The `moves` between a person's consecutive rows are checked against
+    the model; or they are also scored, as terms of the likelihood; or they are ignored.
     """
 
     def __init__(
@@ -46,6 +50,7 @@ class Problem:
         cluster: str | None = None,
         weights: str | None = None,
         frequency: str | None = None,
+        moves: Literal["check", "score", "ignore"] = "check",
         **settings: Any,
     ) -> None:
         with plain_errors("Problem"):
@@ -54,7 +59,7 @@ class Problem:
             model = model.with_wage_equation(frame)
             frame = model.settings.with_wage_level(frame)
         self.frame = frame.copy()
-        self.columns = Columns(choice, person, cluster, weights, frequency)
+        self.columns = Columns(choice, person, cluster, weights, frequency, moves)
         self.schooling = model if isinstance(model, SchoolingModel) else None
         if isinstance(model, SchoolingModel):
             sampling, copies = row_weights(frame, weights, frequency)
@@ -66,7 +71,9 @@ class Problem:
         self._people = read_people(self._sample, frame, weights, frequency, cluster)
         terms = self._sample.share_terms[1:, self._people.history_weights > 0]
         refuse_collinear(dict(zip(model.types.terms[1:], terms, strict=True)), "the type shares")
-        self._likelihood = Likelihood(model, self._sample)
+        self._likelihood = Likelihood(model, self._sample, score_moves=moves == "score")
+        refuse_unused(model, self._likelihood.program.primitives)
+        refuse_misfits(self._likelihood, frame, moves)
         self._weighted = self._likelihood.weighted(self._people.history_weights)
 
     @property
@@ -107,14 +114,36 @@ class Problem:
             chosen = EstimationSettings(**{**dict(self.settings), **settings})
         priors = {"none": None, "default": DEFAULT_PRIOR if self.schooling else None}
         prior = priors[chosen.prior] if isinstance(chosen.prior, str) else chosen.prior
-        space = parameter_space(self._weighted, chosen.start, chosen.fixed, chosen.bounds, prior)
-        objective = Objective(self._weighted, space)
-        self._refuse_impossible_start(objective)
+        objective = self._objective(chosen, prior)
+        if chosen.estimator == "npl":  # its probabilities belong to one maximum
+            chosen = chosen.model_copy(update={"starts": 1})
         folder = Path(checkpoint) if checkpoint else None
-        with meanwhile(lambda: self._weighted.compile_hessian(space.given)):
+        with meanwhile(lambda: objective.weighted.compile_hessian(objective.space.given)):
             found = estimate(objective, self._people, chosen, folder, progress)
+        found = replace(found, warnings=found.warnings + gaps_in(self._likelihood))
         fit = Fit(self.model, self.columns, found, Data(self.frame, self._likelihood))
         return SchoolingFit.of(fit, self.schooling) if self.schooling else fit
+
+    def _objective(self, chosen: EstimationSettings, prior: float | None) -> Objective:
+        def of(weighted: WeightedLikelihood) -> Objective:
+            space = parameter_space(weighted, chosen.start, chosen.fixed, chosen.bounds, prior)
+            self._refuse_impossible_start(objective := Objective(weighted, space))
+            return objective
+
+        if (chosen.estimator, chosen.start_from) == ("likelihood", "declared"):
+            return of(self._weighted)
+        from dpsjax.estimation import choice_probabilities  # scikit-learn, which others can spare
+
+        if chosen.estimator == "hotz_miller" and self.model.types.count > 1:
+            raise InputError(
+                "The data do not show each type's choice probabilities, so Hotz and Miller's "
+                'estimator fails with types. Use estimator="npl", or start_from="hotz_miller".'
+            )
+        pseudo = of(choice_probabilities.under_observed_choices(self._weighted))
+        if chosen.estimator == "likelihood":
+            start = choice_probabilities.at_maximum(pseudo)
+            return Objective(self._weighted, replace(pseudo.space, given=start))
+        return choice_probabilities.nested(pseudo) if chosen.estimator == "npl" else pseudo
 
     def _theta(self, params: Mapping[str, float]) -> np.ndarray:
         return np.array(self.model.in_order(params), dtype=float)
@@ -127,7 +156,8 @@ class Problem:
         columns.refuse_rows(
             self.frame,
             ~np.isfinite(logliks),
-            "At the starting values, the observed choice is unavailable or has no finite utility",
+            "At the starting values, the observed choice is unavailable or has no finite utility, "
+            "or what followed it is impossible,",
             "Check those rows, and the model's functions in the states that they lead to.",
         )
         raise InputError(

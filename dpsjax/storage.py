@@ -81,12 +81,16 @@ def _parameter(saved: dict[str, Any]) -> Parameter:
     return Parameter(**{key: value for key, value in saved.items() if value is not None})
 
 
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value
+
+
 def _estimate(saved: dict[str, Any]) -> Estimate:
     covariance = np.array(saved["uncertainty"]["covariance"], dtype=float)
     flat = np.array(saved["uncertainty"]["flat"], dtype=float).reshape(-1, len(covariance))
     return replace(
         Estimate(**saved),
-        optima=[Optimum(**each) for each in saved["optima"]],
+        optima=[Optimum(**each | {"loglik": _or_nan(each["loglik"])}) for each in saved["optima"]],
         other_priors=[Optimum(**each) for each in saved["other_priors"]],
         uncertainty=Uncertainty(covariance, flat),
         gain_left=math.inf if saved["gain_left"] is None else saved["gain_left"],

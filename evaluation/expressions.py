@@ -65,8 +65,8 @@ class Expression:
         self.names = sorted({node.id for node in nodes if isinstance(node, ast.Name)})
 
     @property
-    def has_text(self) -> bool:
-        return any(isinstance(constant, str) for constant in self._constants)
+    def texts(self) -> list[str]:
+        return [constant for constant in self._constants if isinstance(constant, str)]
 
     def __call__(self, values: Any) -> Any:
         """`values[name]` gives each column."""

@@ -54,7 +54,7 @@ def unit_codes(groups: Any, rows: int) -> np.ndarray:
 
 def _refuse_bad_columns(X: Any) -> None:
     """scikit-learn would refuse them too, without saying which."""
-    for name in X.columns if isinstance(X, pd.DataFrame) else ():
-        values = columns.column(X, name)
-        if values.dtype.kind not in "biuf" or values.hasnans:
+    if isinstance(X, pd.DataFrame):
+        texts = np.array([dtype.kind not in "biuf" for dtype in X.dtypes], dtype=bool)
+        for name in X.columns[texts | X.isna().any().to_numpy() | X.columns.duplicated()]:
             columns.numbers(X, name)

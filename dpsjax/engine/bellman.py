@@ -1,4 +1,4 @@
-"""Backward induction over a tile's items, and its derivative.
+"""Solves a tile's items, backward from the terminal ones or with no horizon; and the derivative.
 
 The values solve V = T(V), so their derivative solves a linear system: dV = dT + M dV, where M
 holds the discounted chances of moving between items. Reverse mode solves its transpose, which is
@@ -14,9 +14,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from dpsjax.engine import stationary
 from dpsjax.engine.declared import Flows
 from dpsjax.engine.graph import Edges
-from dpsjax.engine.logs import average, share_changes, softmax, total
+from dpsjax.engine.logs import average, probabilities, share_changes, softmax, total
 
 Values = Float[Array, "item type lane"]
 Solution = tuple[Values, list[Values]]
@@ -42,6 +43,23 @@ def _expected(chances: Sequence[Array], branches: Sequence[int], later: Sequence
 
 def _later(values: Values, successors: Array) -> list[Array]:
     return [rows(values, edge.ravel()) for edge in successors]
+
+
+def expected_later(chances: Any, edges: Edges, values: Values, successors: Array) -> list[Array]:
+    """For each choice, the mean of the values that it leads to."""
+    later = _later(values, successors)
+    return [_expected(*each, later) for each in zip(chances, edges, strict=True)]
+
+
+def _stationary_solvers(
+    edges: Edges, flows: Flows, shares: Any, successors: Successors, shape: Any
+) -> Any:
+    weights = [jnp.zeros(shape)] * len(successors)
+    policy = probabilities(shares) if shares else [1.0]
+    for share, chances, branches in zip(policy, flows.chances, edges, strict=True):
+        for chance, edge in zip(chances, branches, strict=True):
+            weights[edge] += share * chance
+    return stationary.solvers(weights, successors[:, 0])
 
 
 class _Block(NamedTuple):
@@ -86,7 +104,17 @@ def solve(edges: Edges, flows: Flows, terminal: Values, successors: Successors) 
         later = _later(solution[0], block.successors)
         return block.write(solution, softmax(choice_values(block.read(flows), edges, later)))
 
+    def bellman(values: Values) -> Solution:
+        return softmax(choice_values(flows, edges, _later(values, successors)))
+
     blank = jnp.zeros((successors[0].size, *terminal.shape[1:]))
+    if not len(terminal):
+        values = stationary.fixed_point(
+            bellman,
+            lambda at: _stationary_solvers(edges, flows, at, successors, blank.shape)[0],
+            blank,
+        )
+        return values, bellman(values)[1]
     unsolved = jnp.concatenate([terminal, blank]), [blank] * (len(edges) - 1)
     return _sweep(turn, unsolved, successors, forward=False)
 
@@ -96,15 +124,13 @@ def _solve_derivative(edges: Edges, primals: tuple, tangents: tuple) -> tuple[So
     flows, terminal, successors = primals
     values, shares = solve(edges, *primals)
 
-    def by_choice(chances: Any, later: Sequence[Array]) -> list[Array]:
-        return [_expected(*each, later) for each in zip(chances, edges, strict=True)]
-
     def carried_back(block: _Block, later: Sequence[Array]) -> Array:
-        return average(block.read(shares), by_choice(block.read(flows.chances), later))
+        by_choice = zip(block.read(flows.chances), edges, strict=True)
+        return average(block.read(shares), [_expected(*each, later) for each in by_choice])
 
     def system(change: Values) -> Values:
-        moved = average(shares, by_choice(flows.chances, _later(change, successors)))
-        return change.at[len(terminal) :].add(-moved)
+        moved = average(shares, expected_later(flows.chances, edges, change, successors))
+        return change.at[len(terminal) :].add(-moved if len(terminal) else change[0] - moved)
 
     def backward(change: Values, block: _Block) -> Values:
         moved = carried_back(block, _later(change, block.successors))
@@ -120,12 +146,20 @@ def _solve_derivative(edges: Edges, primals: tuple, tangents: tuple) -> tuple[So
 
     later = _later(values, successors)
     _, direct = jax.jvp(lambda at: choice_values(at, edges, later), (flows,), tangents[:1])
+    solvers = [
+        functools.partial(_sweep, turn, successors=successors, forward=turn is forward)
+        for turn in (backward, forward)
+    ]
+    if not len(terminal):
+        # The linear solve has its own derivative, which needs none of the factorisation's.
+        fixed = lax.stop_gradient((flows, shares))
+        solvers = _stationary_solvers(edges, *fixed, successors, values.shape)
     change = lax.custom_linear_solve(
         system,
         jnp.concatenate([tangents[1], average(shares, direct)]),
-        solve=lambda _, right: _sweep(backward, right, successors, forward=False),
-        transpose_solve=lambda _, right: _sweep(forward, right, successors, forward=True),
+        solve=lambda _, right: solvers[0](right),
+        transpose_solve=lambda _, right: solvers[1](right),
     )
-    indirect = by_choice(flows.chances, _later(change, successors))
+    indirect = expected_later(flows.chances, edges, change, successors)
     options = jax.tree.map(jnp.add, direct, indirect)
     return (values, shares), (change, share_changes(shares, options, change[len(terminal) :]))

@@ -1,12 +1,15 @@
 """Calls a user's functions for one person in one state, and checks the form of what they return."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from dpsjax.engine.distributions import Categorical, Distribution
 from dpsjax.engine.model import Model, ModelFunction
 from dpsjax.engine.precision import checked_tables
 from evaluation.errors import InputError, suggestion
@@ -46,7 +49,7 @@ class Named(Mapping[str, Any]):
 class Inputs(NamedTuple):
     """What the user's functions may read, grouped by the array axes along which each varies."""
 
-    state: Any  # the period, then each state variable
+    state: Any  # any period, then each state variable
     covariates: Any
     common: Any  # parameters that all types share
     by_type: Any
@@ -58,13 +61,15 @@ class Flows(NamedTuple):
 
     utility: tuple[Any, ...]
     chances: tuple[tuple[Any, ...], ...]
+    discount: Any = None  # these two only where they are parameters
+    shock_scale: Any = None
 
 
 def example_inputs(model: Model) -> Inputs:
     """The first state, with covariates of 1 and the first type's starting values."""
     starts = {name: model.starts(name)[0] for name in model.parameters}
     return Inputs(
-        state=[np.int64(grid[0]) for grid in (model.periods, *model.states.values())],
+        state=[np.int64(grid[0]) for grid in model.grids.values()],
         covariates=[np.float64(1) for _ in model.covariates],
         common={name: x for name, x in starts.items() if not model.parameters[name].by_type},
         by_type={name: x for name, x in starts.items() if model.parameters[name].by_type},
@@ -74,19 +79,57 @@ def example_inputs(model: Model) -> Inputs:
 
 def flows(model: Model, inputs: Inputs) -> Flows:
     utilities = _by_choice(model, "utility", _call(model, model.utility, inputs))
+    parameters = {**inputs.common, **inputs.by_type}
     return Flows(
-        tuple(_number("utility", each) for each in utilities),
+        tuple(_in_shocks(model, inputs, _number("utility", each)) for each in utilities),
         tuple(tuple(_number("moves", x) for x, _ in each) for each in _branches(model, inputs)),
+        *(
+            parameters[x] if isinstance(x, str) else None
+            for x in (model.discount, model.shock_scale)
+        ),
     )
 
 
+def outcome_distributions(model: Model, inputs: Inputs) -> list[dict[int, Distribution]]:
+    """For each outcome, its distribution by the position of the choice."""
+    found = []
+    for name, function in model.outcomes.items():
+        given = _call(model, function, inputs)
+        sound = isinstance(given, Mapping) and all(
+            choice in model.choices and isinstance(x, Distribution) for choice, x in given.items()
+        )
+        if not sound:
+            raise InputError(
+                f"The outcome '{name}' must give a dict from some of {list(model.choices)} to a "
+                "Normal, LogNormal, Poisson or Categorical."
+            )
+        as_numbers = functools.partial(jax.tree.map, functools.partial(_number, name))
+        given = {
+            x: Categorical(list(d.chances)) if isinstance(d, Categorical) else d
+            for x, d in given.items()
+        }
+        found.append({list(model.choices).index(x): as_numbers(d) for x, d in given.items()})
+    return found
+
+
+def _in_shocks(model: Model, inputs: Inputs, utility: Array) -> Array:
+    scale = model.shock_scale
+    if scale == 1:
+        return utility
+    scale = {**inputs.common, **inputs.by_type}[scale] if isinstance(scale, str) else scale
+    # Minus infinity over a scale would have no finite derivative.
+    unavailable = utility == -jnp.inf
+    return jnp.where(unavailable, -jnp.inf, jnp.where(unavailable, 0, utility) / scale)
+
+
 def terminal_value(model: Model, inputs: Inputs) -> Array:
-    return _number("terminal", _call(model, model.terminal, inputs) if model.terminal else 0.0)
+    value = _call(model, model.terminal, inputs) if model.terminal else 0.0
+    return _in_shocks(model, inputs, _number("terminal", value))
 
 
 def next_states(model: Model, inputs: Inputs) -> list[list[Array]]:
     """Each state variable's next value, for every branch of every choice in turn."""
-    now = dict(zip(model.states, inputs.state[1:], strict=True))
+    now = dict(zip(model.states, inputs.state[not model.stationary :], strict=True))
     changes = [change for each in _branches(model, inputs) for _, change in each]
     for name in {name for change in changes for name in change} - now.keys():
         raise InputError(f"`moves` changes '{name}', which is no state. {suggestion(name, now)}")

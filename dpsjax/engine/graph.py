@@ -1,5 +1,6 @@
 """The states that can be reached from observed ones, and the moves between them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ from dpsjax.engine.precision import in_float64
 from dpsjax.engine.primitives import Primitives
 from dpsjax.engine.probe import Probe
 from dpsjax.engine.sample import Sample
+from evaluation.errors import InputError
+
+MOST_VALUES = 60_000_000  # nodes times types times choices and branches: a few GiB with a Hessian
 
 Edges = tuple[tuple[int, ...], ...]
 
@@ -26,43 +30,86 @@ class Graph:
     edges: Edges  # the edge of each branch of each choice
     observed: np.ndarray  # [step, history]: the node of each observation
 
+    def allows(self, sample: Sample) -> np.ndarray:
+        """[step, history]: whether the choice can lead to the state seen in the next period."""
+        allowed = np.ones_like(self.observed, dtype=bool)
+        if sample.follows is not None:
+            allowed, then = ~sample.follows, np.roll(self.observed, -1, axis=0)
+            for choice, edges in enumerate(self.edges):
+                for edge in edges:
+                    allowed |= (sample.choice == choice) & (
+                        self.successors[edge, self.observed] == then
+                    )
+        return allowed
+
 
 @in_float64
 def reachable_graph(model: Model, primitives: Primitives, sample: Sample) -> Graph:
     probe = Probe(model, primitives, sample)
+    explore = _closure if model.stationary else _to_the_horizon
+    period, values, by_branch, observed = explore(model, probe, sample)
+    distinct: dict[bytes, int] = {}
+    edge = np.array([distinct.setdefault(row.tobytes(), len(distinct)) for row in by_branch])
+    edges = tuple(tuple(each.tolist()) for each in np.split(edge, np.cumsum(probe.branches)[:-1]))
+    return Graph(period, values, by_branch[np.unique(edge, return_index=True)[1]], edges, observed)
+
+
+def _to_the_horizon(model: Model, probe: Probe, sample: Sample) -> tuple[np.ndarray, ...]:
     observed = np.zeros_like(sample.state)
     values: list[np.ndarray] = []
     successors = []
     arrivals = np.zeros((0, 0), dtype=np.int64)
-    periods = range(sample.period.min(), len(model.periods) + 1)
+    calendar = model.grids[model.period]
+    periods = range(sample.period.min(), len(calendar) + 1)
     first_node = 0
     for period in periods:
         seen = sample.period == period
         states = np.union1d(sample.state[seen], arrivals)
+        _refuse_too_many(model, probe, first_node + len(states) * (periods.stop - period))
         observed[seen] = first_node + np.searchsorted(states, sample.state[seen])
         if values:
             successors.append(first_node + np.searchsorted(states, arrivals))
-        values.append(_decode(model, period, states))
+        values.append(
+            np.array([np.full(len(states), calendar[0] + period), *_decode(model, states)])
+        )
         first_node += len(states)
         if period != periods[-1]:
-            arrivals, branch_counts = probe.arrivals(values[-1])
+            arrivals = probe.arrivals(values[-1])
     probe.check_terminal(values[-1])
-
-    by_branch = np.concatenate(successors, axis=1)
-    distinct: dict[bytes, int] = {}
-    edge = np.array([distinct.setdefault(row.tobytes(), len(distinct)) for row in by_branch])
-    return Graph(
-        period=np.repeat(periods, [each.shape[1] for each in values]),
-        values=np.concatenate(values, axis=1),
-        successors=by_branch[np.unique(edge, return_index=True)[1]],
-        edges=tuple(tuple(each.tolist()) for each in np.split(edge, np.cumsum(branch_counts)[:-1])),
-        observed=observed,
-    )
+    of_node = np.repeat(periods, [each.shape[1] for each in values])
+    return of_node, np.concatenate(values, axis=1), np.concatenate(successors, axis=1), observed
 
 
-def _decode(model: Model, period: int, states: np.ndarray) -> np.ndarray:
+def _closure(model: Model, probe: Probe, sample: Sample) -> tuple[np.ndarray, ...]:
+    new = np.unique(sample.state)
+    known, met, arrivals = set(new.tolist()), [], []
+    while len(new):
+        _refuse_too_many(model, probe, len(known))
+        met.append(new)
+        arrivals.append(probe.arrivals(np.array(_decode(model, new))))
+        new = np.array(sorted(set(arrivals[-1].ravel().tolist()) - known), dtype=np.int64)
+        known.update(new.tolist())
+    states, order = np.unique(np.concatenate(met), return_index=True)
+    successors = np.searchsorted(states, np.concatenate(arrivals, axis=1)[:, order])
+    values = np.array(_decode(model, states))
+    return np.zeros_like(states), values, successors, np.searchsorted(states, sample.state)
+
+
+def _refuse_too_many(model: Model, probe: Probe, nodes: int) -> None:
+    most = MOST_VALUES // (model.types.count * (len(model.choices) + sum(probe.branches)))
+    most = most // (10 if model.stationary else 1)  # its linear solver keeps many vectors
+    if nodes > most:
+        whole = math.prod(map(len, model.grids.values()))
+        raise InputError(
+            f"The state space is too large: of its {whole:,} points, some {nodes:,} or more can "
+            f"be reached, and memory allows {most:,} with these types, choices and moves. Coarsen "
+            "or cap a state, or shorten the horizon."
+        )
+
+
+def _decode(model: Model, states: np.ndarray) -> list[np.ndarray]:
     values = []
     for grid in reversed(list(model.states.values())):
         states, position = np.divmod(states, len(grid))
         values.append(np.asarray(grid)[position])
-    return np.array([np.full(len(states), model.periods[0] + period), *reversed(values)])
+    return values[::-1]

@@ -34,14 +34,17 @@ class Likelihood:
     """Parameters, weights and tables are all arguments of the compiled code."""
 
     @in_float64
-    def __init__(self, model: Model, sample: Sample) -> None:
+    def __init__(self, model: Model, sample: Sample, score_moves: bool = False) -> None:
         self.model, self.sample = model, sample
         primitives = primitives_of(model)
         self.graph = reachable_graph(model, primitives, sample)
-        self.tiling = cut_into_tiles(sample, self.graph, model.types.count, sizes_for_device())
+        self.tiling = cut_into_tiles(
+            sample, self.graph, model.types.count, sizes_for_device(), score_moves
+        )
         self.program = kernels.Program(primitives, self.graph.edges)
         self._tiles = jax.device_put([self.tiling.tile(n) for n in range(self.tiling.count)])
         self.tables = jax.device_put(checked_tables(model.tables))
+        self.policy: np.ndarray | None = None
         self._used: set[Callable[..., Any]] = set()
 
     @in_float64
@@ -67,14 +70,24 @@ class Likelihood:
         """As if everyone made this choice, so that the likelihoods are its probabilities."""
         choices = jax.device_put(np.full_like(self.tiling.tiles.choice[0], choice))
         changed = copy.copy(self)
-        changed._tiles = [tile._replace(choice=choices) for tile in self._tiles]
+        changed._tiles = [
+            tile._replace(choice=choices, outcomes=None, following=None) for tile in self._tiles
+        ]
+        return changed
+
+    @in_float64
+    def with_policy(self, policy: np.ndarray) -> "Likelihood":
+        """As if people expected to follow this policy: [tile, choice, item, type, lane]."""
+        changed = copy.copy(self)
+        placed = zip(self._tiles, jax.device_put(list(policy)), strict=True)
+        changed._tiles, changed.policy = [tile._replace(policy=x) for tile, x in placed], policy
         return changed
 
     def run(
         self,
         kernel: Callable[..., Any],
         theta: np.ndarray,
-        weights: list[Array] | None = None,
+        weights: list[Any] | None = None,
         direction: np.ndarray | None = None,
         keep: slice = slice(None),
     ) -> Any:

@@ -96,3 +96,9 @@ def _softmax_derivative(primals: tuple, tangents: tuple) -> tuple:
 
 def logsumexp(terms: Sequence[Array]) -> Array:
     return softmax(list(terms))[0]
+
+
+def probabilities(shares: Sequence[Array]) -> list[Array]:
+    """All of the shares that `softmax` gives, with the first."""
+    first = 1 - total(shares)
+    return [jnp.where(first > 0, first, 0), *shares]

@@ -11,6 +11,8 @@ from evaluation.errors import InputError, suggestion
 
 ModelFunction = Callable[[Any, Any], Any]
 
+MOST_COMBINATIONS, MOST_VALUES = 10**18, 10_000_000  # only the reachable ones are solved
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -50,7 +52,7 @@ class Types:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """A finite-horizon dynamic discrete choice model with logit shocks.
+    """A dynamic discrete choice model with logit shocks.
 
     Each function takes `(s, p)` for one person in one state. `s` has the period, states and
     covariates by name, and `s.tables`; `p` has the parameters by name.
@@ -59,48 +61,87 @@ class Model:
     - `moves` returns `{choice: next}` or `{choice: [(probability, next), ...]}`, where `next`
       holds the states that change.
     - `terminal` returns the value of the state reached after the last period.
+    - each of `outcomes` returns `{choice: distribution}`, for the choices under which it is seen.
+
+    `periods=None` is an infinite horizon. `discount` and `shock_scale` may name parameters.
     """
 
     states: Mapping[str, Sequence[int]]
     choices: Sequence[str]
-    periods: Sequence[int]
+    periods: Sequence[int] | None
     parameters: Mapping[str, Parameter]
     utility: ModelFunction
-    discount: float
+    discount: float | str
     moves: ModelFunction | None = None
     terminal: ModelFunction | None = None
+    outcomes: Mapping[str, ModelFunction] = field(default_factory=dict)
+    shock_scale: float | str = 1.0
     period: str = "period"
     covariates: Sequence[str] = ()
     tables: Mapping[str, Any] = field(default_factory=dict)
     types: Types = Types()
 
     def __post_init__(self) -> None:
-        if self.periods is None:
-            raise InputError("Only finite horizons are supported: give `periods`, as a range.")
-        for name, grid in {**self.states, self.period: self.periods}.items():
+        if self.stationary and (self.terminal or not self.states):
+            raise InputError("With no horizon, a model needs a state, and has no `terminal`.")
+        size = math.prod(map(len, self.grids.values()))
+        if size > MOST_COMBINATIONS or max(map(len, self.grids.values())) > MOST_VALUES:
+            raise InputError(
+                f"The states and periods make {size:,} combinations. The limit is "
+                f"{MOST_COMBINATIONS:.0e}, with at most {MOST_VALUES:,} values of each."
+            )
+        for name, grid in self.grids.items():
             values = np.asarray(grid)
             if values.dtype.kind not in "iu" or not values.size or (np.diff(values) <= 0).any():
                 raise InputError(f"The values of '{name}' must be whole numbers, increasing.")
-        if (np.diff(self.periods) != 1).any():
+        if self.periods is not None and (np.diff(self.periods) != 1).any():
             raise InputError("Periods must be consecutive, such as range(6, 18).")
         if not self.parameters:
             raise InputError("A model needs at least one parameter.")
         if len(self.choices) < 2:
             raise InputError("A model needs at least two choices.")
-        if not 0 <= self.discount <= 1:
-            raise InputError(f"The discount factor is {self.discount}; it must lie in [0, 1].")
+        lowest, highest = self._range_of("discount", self.discount)
+        if not 0 <= lowest <= highest <= 1 or (self.stationary and highest == 1):
+            raise InputError(
+                f"The discount factor is {self.discount}; it must lie in [0, 1], and below 1 with "
+                "no horizon. A parameter needs such bounds."
+            )
+        if not self._range_of("shock_scale", self.shock_scale)[0] > 0:
+            raise InputError(
+                "shock_scale must be positive. A parameter needs such a `lower` bound."
+            )
         if self.types.count < 1:
             raise InputError("A model needs at least one type.")
         if self.types.count > 1 and not any(p.by_type for p in self.parameters.values()):
             raise InputError("The types do not differ: give some parameter `by_type=True`.")
         refuse_repeats("choices", self.choices)
-        refuse_repeats("period, states and covariates", [*self.variables, *self.covariates])
+        refuse_repeats(
+            "period, states and covariates", [self.period, *self.states, *self.covariates]
+        )
         refuse_repeats("parameters", self.parameter_names)
+
+    def _range_of(self, what: str, given: float | str) -> tuple[float, float]:
+        if not isinstance(given, str):
+            return given, given
+        if given not in self.parameters:
+            raise InputError(
+                f"`{what}` names no parameter '{given}'. {suggestion(given, self.parameters)}"
+            )
+        declared, starts = self.parameters[given], self.starts(given)
+        return (starts.min(), starts.max()) if declared.fixed else (declared.lower, declared.upper)
+
+    @property
+    def stationary(self) -> bool:
+        return self.periods is None
+
+    @property
+    def grids(self) -> dict[str, Sequence[int]]:
+        """The period's values, if there is a horizon, and then the states'."""
+        return {**({} if self.periods is None else {self.period: self.periods}), **self.states}
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The period's name, then the states'."""
-        return (self.period, *self.states)
+        return tuple(self.grids)
 
     @property
     def parameter_names(self) -> list[str]:

@@ -23,7 +23,10 @@ class Primitives:
     flows: Recording
     terminal_value: Recording
     next_states: Recording
-    discount: float
+    outcomes: Recording
+    discount: Any  # a number, or the name of a parameter
+    shock_scale: Any
+    stationary: bool
     parameters: tuple[tuple[str, bool], ...]  # (name, whether it differs by type)
     type_count: int
 
@@ -37,6 +40,22 @@ class Primitives:
                 common[name] = theta[at]
             at += self.type_count if differs else 1
         return common, by_type, theta[at:]
+
+    def discounted(self, flows: Flows) -> Flows:
+        discount = self.discount if flows.discount is None else flows.discount
+        return Flows(flows.utility, jax.tree.map(lambda chance: discount * chance, flows.chances))
+
+    def in_utils(self, flows: Flows, values: Array) -> Array:
+        """Values as the user counts them: the solver's are in shocks, and may be relative."""
+        if self.stationary:
+            values += values[0] / (
+                1 - (self.discount if flows.discount is None else flows.discount)
+            )
+        return values * (self.shock_scale if flows.shock_scale is None else flows.shock_scale)
+
+    def outcomes_in_rows(self, inputs: Inputs) -> list[dict[int, Any]]:
+        """Every input but the tables has an axis of rows."""
+        return jax.vmap(self.outcomes, (Inputs(0, 0, 0, 0, None),))(inputs)
 
     def flows_on_grid(self, inputs: Inputs) -> Flows:
         """Arrays [item, type, lane], of length 1 along any axis on which they are constant."""
@@ -69,9 +88,14 @@ class Primitives:
 def primitives_of(model: Model) -> Primitives:
     """Trace the model's functions, without compiling, and refuse a wrong declaration."""
     inputs = example_inputs(model)
-    flows, terminal, next_states = (
-        record(functools.partial(function, model), inputs)
-        for function in (declared.flows, declared.terminal_value, declared.next_states)
+    functions = (
+        declared.flows,
+        declared.terminal_value,
+        declared.next_states,
+        declared.outcome_distributions,
+    )
+    flows, terminal, next_states, outcomes = (
+        record(functools.partial(x, model), inputs) for x in functions
     )
     for kind, name in set().union(*next_states.sources):
         if kind != "state":
@@ -80,11 +104,22 @@ def primitives_of(model: Model) -> Primitives:
                 f"A next state in `moves` depends on '{label}'. Next states may depend on the "
                 "period and states only: list each one, and let its probability depend on that."
             )
-    used = set().union(*flows.sources, *terminal.sources)
-    for name in model.parameters:
-        if not {("common", name), ("by_type", name)} & used:
-            raise InputError(f"Parameter '{name}' is declared, but the model never uses it.")
     parameters = tuple((name, each.by_type) for name, each in model.parameters.items())
+    timing = model.discount, model.shock_scale, model.stationary
     return Primitives(
-        flows, terminal, next_states, float(model.discount), parameters, model.types.count
+        flows, terminal, next_states, outcomes, *timing, parameters, model.types.count
     )
+
+
+def refuse_unused(model: Model, primitives: Primitives) -> None:
+    recordings = primitives.flows, primitives.terminal_value, primitives.outcomes
+    used = {
+        name
+        for each in recordings
+        for sources in each.sources
+        for kind, name in sources
+        if kind in ("common", "by_type")
+    }
+    for name in model.parameters:
+        if name not in used:
+            raise InputError(f"Parameter '{name}' is declared, but the model never uses it.")

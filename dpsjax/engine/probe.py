@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
@@ -17,10 +18,12 @@ BATCH = 1024  # states a call: one shape, so that it compiles once
 
 
 def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
-    """Next states and their chances; bad indexing in a period, and in the terminal value."""
+    """Next states, their chances and the best utility; bad indexing in a period, and at the end."""
 
     def in_period(scalars: Inputs) -> tuple:
-        return primitives.next_states(scalars), primitives.flows(scalars).chances
+        flows = primitives.flows(scalars)
+        primitives.outcomes(scalars)  # only for its indexing
+        return primitives.next_states(scalars), flows.chances, jnp.stack(flows.utility).max()
 
     def checked(function: Any) -> Any:
         # JAX would clamp an index that is out of range, and so give a wrong value without a word.
@@ -39,15 +42,22 @@ class Probe:
 
     def __init__(self, model: Model, primitives: Primitives, sample: Sample) -> None:
         self._model, self._primitives = model, primitives
+        outputs = primitives.flows.outputs
+        self.branches = list(map(len, outputs.unflatten(range(outputs.num_leaves)).chances))
         people = sample.covariates
         extremes = np.resize([0, *people.argmin(axis=1), *people.argmax(axis=1)], BATCH)
         self._inputs = example_inputs(model)._replace(covariates=list(people[:, extremes]))
 
-    def arrivals(self, values: np.ndarray) -> tuple[np.ndarray, list[int]]:
-        """Each next state's position [branch, node], and each choice's number of branches."""
+    def arrivals(self, values: np.ndarray) -> np.ndarray:
+        """Each next state's position: [branch, node]."""
         model, count = self._model, values.shape[1]
         batches = self._try(values, terminal=False)
-        next_states, chances = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
+        next_states, chances, best = jax.tree.map(lambda *x: np.concatenate(x)[:count], *batches)
+        if (best == -np.inf).any():
+            raise InputError(
+                f"No choice is available at {self._place(values[:, best.argmin()])}. Moves are "
+                "followed even after an unavailable choice, so cap them or allow a choice there."
+            )
         for choice, branches in zip(model.choices, chances, strict=True):
             wrong = ~(np.abs(sum(branches) - 1) < 1e-9) | (np.min(branches, axis=0) < 0)
             if wrong.any():
@@ -67,7 +77,7 @@ class Probe:
                         "move with jnp.minimum."
                     )
                 arrival[:] = arrival * len(grid) + np.searchsorted(grid, following)
-        return arrivals, [len(each) for each in chances]
+        return arrivals
 
     def check_terminal(self, values: np.ndarray) -> None:
         self._try(values, terminal=True)

@@ -30,6 +30,8 @@ class Sample:
     step_of_row: np.ndarray
     first_row: np.ndarray  # [person]
     history_of_person: np.ndarray
+    outcomes: np.ndarray | None = None  # [outcome, step, history], NaN where unseen
+    follows: np.ndarray | None = None  # [step, history]: whether the next step is the next period
 
     @property
     def history_of_row(self) -> np.ndarray:
@@ -43,17 +45,28 @@ class Sample:
 
 
 def read_sample(
-    model: Model, frame: pd.DataFrame, choice: str | None, person: str | None
+    model: Model,
+    frame: pd.DataFrame,
+    choice: str | None,
+    person: str | None,
+    types_from: pd.DataFrame | None = None,
 ) -> Sample:
-    """Without `choice`, as for a prediction, every row is given the first choice."""
+    """Without `choice`, as for a prediction, every row is given the first choice and no outcomes.
+
+    `types_from` has the same rows, as they were when their types were drawn.
+    """
     if frame.empty:
         raise InputError("The table has no rows.")
-    period = columns.positions(frame, model.period, model.periods)
+    if model.periods is not None:
+        time = period = columns.positions(frame, model.period, model.periods)
+    else:  # time only orders a person's rows. Without it they keep the table's order, far apart.
+        period, dated = np.zeros(len(frame), dtype=np.int64), person and model.period in frame
+        time = columns.numbers(frame, model.period) if dated else 2 * np.arange(len(frame))
     state = np.zeros(len(frame), dtype=np.int64)
     for name, grid in model.states.items():
         state = state * len(grid) + columns.positions(frame, name, grid)
     chosen = chosen_positions(model, frame, choice) if choice else np.zeros_like(state)
-    person_of_row, step_of_row, first_row = _people(frame, person, model.period, period)
+    person_of_row, step_of_row, first_row = _people(frame, person, model.period, time)
     people = len(first_row)
 
     covariates = np.zeros((len(model.covariates), people))
@@ -61,15 +74,25 @@ def read_sample(
         values[:] = _per_person(frame, name, columns.numbers(frame, name), first_row, person_of_row)
     profile, profile_example = columns.distinct_rows(list(covariates), people)
 
-    def by_step(values: np.ndarray, filler: np.ndarray | int) -> np.ndarray:
+    def by_step(values: np.ndarray, filler: np.ndarray | float) -> np.ndarray:
         steps = np.full((step_of_row.max() + 1, people), filler)
         steps[step_of_row, person_of_row] = values
         return steps
 
     periods, states = by_step(period, period[first_row]), by_step(state, state[first_row])
     choices = by_step(chosen, ABSENT)
-    terms = _share_terms(model, frame)[:, first_row]
-    history, example = columns.distinct_rows([profile, *periods, *states, *choices, *terms], people)
+    terms = _share_terms(model, frame if types_from is None else types_from)[:, first_row]
+    keys = [profile, *periods, *states, *choices, *terms]
+    follows = outcomes = None
+    if choice and len(choices) > 1:
+        follows = np.diff(by_step(time, np.nan), axis=0, append=np.nan) == 1
+        keys += list(follows)
+    if choice and model.outcomes:
+        outcomes = np.array(
+            [by_step(columns.numbers_with_gaps(frame, x), np.nan) for x in model.outcomes]
+        )
+        keys += list(np.nan_to_num(outcomes, nan=np.inf).reshape(-1, people))
+    history, example = columns.distinct_rows(keys, people)
     return Sample(
         covariates[:, profile_example],
         profile[example],
@@ -81,6 +104,7 @@ def read_sample(
         step_of_row,
         first_row,
         history,
+        *(None if each is None else each[..., example] for each in (outcomes, follows)),
     )
 
 
@@ -151,5 +175,6 @@ def _per_person(
 def _share_terms(model: Model, frame: pd.DataFrame) -> np.ndarray:
     terms = np.ones((len(model.types.terms), len(frame)))
     for values, name in zip(terms[1:], model.types.terms[1:], strict=True):
-        values[:] = columns.numbers(frame, name) - (model.periods[0] if name == model.period else 0)
+        first = model.periods[0] if name == model.period and model.periods is not None else 0
+        values[:] = columns.numbers(frame, name) - first
     return terms

@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from dpsjax.engine import kernels
+from dpsjax.engine.declared import Inputs
+from dpsjax.engine.distributions import draw_among
 from dpsjax.engine.likelihood import Likelihood
+from dpsjax.engine.precision import in_float64
+from dpsjax.engine.primitives import Primitives
+from dpsjax.engine.runner import compiled
 
 
 class Paths(NamedTuple):
@@ -15,12 +21,7 @@ class Paths(NamedTuple):
     type: np.ndarray
     values: np.ndarray  # [variable, entry]: the period and states
     choice: np.ndarray
-
-
-def _draw(chances: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """One outcome for each column of [outcome, person]."""
-    below = chances.cumsum(axis=0)
-    return (generator.random(chances.shape[1]) * below[-1] >= below[:-1]).sum(axis=0)
+    outcomes: list[np.ndarray]  # NaN under the choices that do not show them
 
 
 def draw_paths(
@@ -32,7 +33,7 @@ def draw_paths(
     choice_shares, chances = likelihood.run(kernels.behaviour, theta)
     successors = tiles.successors.reshape(*tiles.successors.shape[:2], -1)
     tile, slot = (each[history] for each in likelihood.tiling.place)
-    type_ = _draw(shares.T, generator)
+    type_ = draw_among(shares.T, generator)
     people = np.array(
         [
             np.arange(len(history)),
@@ -51,10 +52,10 @@ def draw_paths(
     for _ in range(periods):
         person, tile, item, type_, _ = people
         others = at_people(choice_shares)
-        choice = _draw(np.vstack([(1 - others.sum(axis=0)).clip(0), others]), generator)
+        choice = draw_among(np.vstack([(1 - others.sum(axis=0)).clip(0), others]), generator)
         entries.append(np.vstack([person, type_, choice, tiles.items.state[tile, :, item].T]))
         edges = [
-            np.asarray(branches)[_draw(at_people(of_choice), generator)]
+            np.asarray(branches)[draw_among(at_people(of_choice), generator)]
             for branches, of_choice in zip(likelihood.graph.edges, chances, strict=True)
         ]
         edge = np.array(edges)[choice, np.arange(len(choice))]
@@ -62,4 +63,31 @@ def draw_paths(
         people = people[:, people[2] >= 0]
     joined = np.hstack(entries)
     joined = joined[:, np.argsort(joined[0], kind="stable")]
-    return Paths(joined[0], joined[1], joined[3:], joined[2])
+    paths = Paths(joined[0], joined[1], joined[3:], joined[2], [])
+    return paths._replace(outcomes=_outcomes(likelihood, theta, paths, generator))
+
+
+@in_float64
+def _outcomes(
+    likelihood: Likelihood, theta: np.ndarray, paths: Paths, generator: np.random.Generator
+) -> list[np.ndarray]:
+    if not likelihood.model.outcomes:
+        return []
+    primitives, sample = likelihood.program.primitives, likelihood.sample
+    common, by_type, _ = primitives.split(theta)
+    inputs = Inputs(
+        list(paths.values),
+        list(sample.covariates[:, sample.profile[sample.history_of_person[paths.person]]]),
+        {name: np.full(len(paths.person), value) for name, value in common.items()},
+        {name: values[paths.type] for name, values in by_type.items()},
+        likelihood.tables,
+    )
+    found = []
+    for by_choice in compiled(Primitives.outcomes_in_rows)(primitives, inputs):
+        found.append(np.full(len(paths.person), np.nan))
+        for code, distribution in by_choice.items():
+            made = paths.choice == code
+            found[-1][made] = jax.tree.map(
+                lambda x, made=made: np.asarray(x)[made], distribution
+            ).draw(generator)
+    return found

@@ -17,6 +17,7 @@ from dpsjax.engine.graph import Graph
 from dpsjax.engine.grouping import rank_by_start, reach, regrouped
 from dpsjax.engine.runner import on_cpu
 from dpsjax.engine.sample import ABSENT, Sample
+from evaluation.errors import InputError
 
 
 class Sizes(NamedTuple):
@@ -33,6 +34,7 @@ def sizes_for_device() -> Sizes:
     return Sizes(tile=128_000_000, lanes=256, block_overhead=1_000_000)
 
 
+MOST_ITEMS = 60_000_000
 FEWEST_LANES = 192  # over all tiles, as the optimiser estimates curvature from their scores
 
 
@@ -52,6 +54,11 @@ class Tile(NamedTuple):
     observed: Int[Any, "step slot"]  # the item of each observation
     choice: Int[Any, "step slot"]
     share_terms: Float[Any, "term slot"]
+    outcomes: Any = None  # [outcome, step, slot]
+    following: Any = (
+        None  # [step, slot]: where the next period was seen, if moves are scored; or -1
+    )
+    policy: Any = None  # [choice, item, type, lane], in place of the best choices
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,17 @@ class Tiling:
         return by_slot[tile, ..., slot]
 
 
-def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Tiling:
+class _Grouping(NamedTuple):
+    lanes: int
+    group: np.ndarray  # [profile]
+    lane: np.ndarray
+    item_group: np.ndarray
+    item_node: np.ndarray
+    tile_of_group: np.ndarray
+    turn_of_group: np.ndarray
+
+
+def _by_reach(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Grouping:
     profiles = sample.covariates.shape[1]
     rank = rank_by_start(sample, graph)
 
@@ -97,15 +114,50 @@ def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Ti
     item_group, item_node = reach(graph, group[sample.profile])
     # Dealing ignores the choices, and slots are rounded up, so redrawn outcomes keep the shape.
     cells = np.unique(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
-    tile_of_group, turn_of_group = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
+    dealt = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
+    return _Grouping(lanes, group, lane, item_group, item_node, *dealt)
+
+
+def _whole_graphs(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Grouping:
+    """With no horizon a tile is one group, with every node, and each lane has a matrix."""
+    profiles, nodes = sample.covariates.shape[1], len(graph.period)
+    count = math.ceil(profiles / max(sizes.tile // (types * nodes**2), 1))
+    lanes = math.ceil(profiles / count)
+    group, lane = np.divmod(np.arange(profiles), lanes)
+    tiles = np.arange(group.max() + 1)
+    items = tiles.repeat(nodes), np.tile(np.arange(nodes), len(tiles))
+    return _Grouping(lanes, group, lane, *items, tiles, np.zeros_like(tiles))
+
+
+def _refuse_too_many(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> None:
+    profiles, nodes = sample.covariates.shape[1], len(graph.period)
+    items = profiles * nodes / np.clip(sizes.tile / (nodes * types), 1, sizes.lanes)
+    if items > MOST_ITEMS:
+        raise InputError(
+            f"{profiles:,} distinct sets of covariates, with {nodes:,} states each, are too many "
+            "for memory. Round or coarsen a covariate, or use it only in the type shares."
+        )
+
+
+def cut_into_tiles(
+    sample: Sample, graph: Graph, types: int, sizes: Sizes, score_moves: bool = False
+) -> Tiling:
+    _refuse_too_many(sample, graph, types, sizes)
+    stationary = graph.successors.shape[1] == len(graph.period)
+    grouping = (_whole_graphs if stationary else _by_reach)(sample, graph, types, sizes)
+    lanes, group, lane, item_group, item_node, tile_of_group, turn_of_group = grouping
+    count = tile_of_group.max() + 1
     covariates = np.empty((count, len(sample.covariates), turn_of_group.max() + 1, lanes))
     covariates[:] = sample.covariates[:, :1, None]
     covariates[tile_of_group[group], :, turn_of_group[group], lane] = sample.covariates.T
 
     item_tile = tile_of_group[item_group]
-    position, ends, blocks, block = _schedule(
-        item_tile, graph.period[item_node], count, sizes.block_overhead / (types * lanes)
-    )
+    position, ends, blocks, block = item_node, 0, 1, len(graph.period)
+    if not stationary:
+        overhead = sizes.block_overhead / (types * lanes)
+        position, ends, blocks, block = _schedule(
+            item_tile, graph.period[item_node], count, overhead
+        )
     keys = item_group * len(graph.period) + item_node
 
     def position_of(groups: np.ndarray, nodes: np.ndarray) -> np.ndarray:
@@ -128,7 +180,7 @@ def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Ti
     slots = int(slot.max()) + 1
     slots += -slots % (1 << max(slots.bit_length() - 6, 0))
 
-    def by_slot(values: np.ndarray, filler: int, dtype: type) -> np.ndarray:
+    def by_slot(values: np.ndarray, filler: float, dtype: type) -> np.ndarray:
         spread: np.ndarray = np.full((count, len(values), slots), filler, dtype)
         spread[history_tile, :, slot] = values.T
         return spread
@@ -143,6 +195,12 @@ def cut_into_tiles(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> Ti
         choice=by_slot(sample.choice, ABSENT, np.int32),
         share_terms=by_slot(sample.share_terms, 0, float),
     )
+    if sample.outcomes is not None:
+        outcomes = [by_slot(each, np.nan, float) for each in sample.outcomes]
+        tiles = tiles._replace(outcomes=np.stack(outcomes, axis=1))
+    if score_moves and sample.follows is not None:
+        following = np.where(sample.follows, np.roll(observed, -1, axis=0) + ends, -1)
+        tiles = tiles._replace(following=by_slot(following, -1, np.int32))
     return Tiling(tiles, (history_tile, slot))
 
 

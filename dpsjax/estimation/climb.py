@@ -26,8 +26,12 @@ def climb(objective: Objective, at: Evaluation) -> Evaluation:
     where the model is; BFGS is the reverse. Their blend takes far fewer steps than either.
     """
 
+    interval = max(5, len(at.point))  # without lanes, an estimate costs a pass for each parameter
+
     def guide(now: Evaluation, steps: int) -> Square | None:
-        return rough_information(objective, now) if _has_lanes(now) or steps % 5 == 0 else None
+        return (
+            rough_information(objective, now) if _has_lanes(now) or steps % interval == 0 else None
+        )
 
     return ascend(objective, at, rough_information(objective, at), ROUGHLY, guide)
 

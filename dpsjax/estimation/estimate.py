@@ -45,6 +45,7 @@ class Estimate:
     errors: str
     optimizer: str
     seed: int
+    estimator: str = "likelihood"
 
 
 def _optimizer(name: str, folder: Path | None) -> Optimizer:
@@ -76,8 +77,7 @@ def estimate(
     def optimum(peak: Peak, prior: float | None) -> Optimum:
         at: Evaluation = peak.at
         confirmed = any(each.at is at and each.converged for each in summits)
-        params = dict(zip(space.names, space.theta(at.point).tolist(), strict=True))
-        return Optimum(params, at.loglik, at.value, peak.starts, confirmed, prior)
+        return Optimum(space.params(at.point), at.loglik, at.value, peak.starts, confirmed, prior)
 
     others = (
         [space.prior / SENSITIVITY_FACTOR, space.prior * SENSITIVITY_FACTOR] if space.prior else []
@@ -101,4 +101,5 @@ def estimate(
         errors=settings.errors,
         optimizer=settings.optimizer,
         seed=settings.seed,
+        estimator=settings.estimator,
     )

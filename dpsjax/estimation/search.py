@@ -15,7 +15,8 @@ Progress = Callable[[int, int], None]  # starts finished, and the most that ther
 
 DEFAULT_STARTS = 80
 FIRST_ROUND, LATER_ROUNDS = 24, 8
-UNANIMOUS = 8  # the default search ends when its first so many starts agree
+# The default search ends when its first so many starts agree. Without types, other maxima are rare.
+UNANIMOUS, UNANIMOUS_WITHOUT_TYPES = 8, 4
 LEADERS = 6  # or when so many of the best maxima have all been varied...
 CONFIRMATIONS = 4  # ...and so many starts have reached the best
 SAME_HEIGHT = 0.05
@@ -73,14 +74,16 @@ class Search:
 
     def _explore(self, objective: Objective, starts: int | None) -> list[Peak]:
         budget, used, drawn = starts or DEFAULT_STARTS, 0, 0
+        first_round = UNANIMOUS if objective.space.about_types.any() else UNANIMOUS_WITHOUT_TYPES
         peaks: list[Peak] = []
         while used < budget:
             points = self._variations(objective, peaks) if used >= FIRST_ROUND else []
             if not points:
                 if starts is None and _settled(peaks, used):
                     break
-                points = [objective.space.start(drawn + n, self._seed) for n in range(LATER_ROUNDS)]
-                drawn += LATER_ROUNDS
+                size = LATER_ROUNDS if drawn else first_round
+                points = [objective.space.start(drawn + n, self._seed) for n in range(size)]
+                drawn += size
             points = points[: budget - used]
             peaks = merged(peaks + self._climb(objective, points))
             used += len(points)
@@ -114,5 +117,5 @@ class Search:
 def _settled(peaks: list[Peak], used: int) -> bool:
     if not peaks:
         return False
-    unanimous = used >= UNANIMOUS and peaks[0].starts == used
+    unanimous = peaks[0].starts == used
     return unanimous or (used >= FIRST_ROUND and peaks[0].starts >= CONFIRMATIONS)

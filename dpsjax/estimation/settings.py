@@ -9,6 +9,8 @@ from evaluation.errors import InputError
 
 
 class EstimationSettings(Settings):
+    estimator: Literal["likelihood", "hotz_miller", "npl"] = "likelihood"
+    start_from: Literal["declared", "hotz_miller"] = "declared"
     starts: PositiveInt | None = None
     prior: Literal["default", "none"] | float = "default"
     optimizer: Literal["newton", "optax", "jaxopt"] = "newton"

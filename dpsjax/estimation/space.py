@@ -54,6 +54,9 @@ class Space:
         theta[self.free] = point * self.scale
         return theta
 
+    def params(self, point: Point) -> dict[str, float]:
+        return dict(zip(self.names, self.theta(point).tolist(), strict=True))
+
     def point(self, theta: np.ndarray) -> Point:
         return theta[self.free] / self.scale
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from dpsjax.counterfactual import Outlook
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.estimation.estimate import Optimum
 from dpsjax.fit import Data, Fit
@@ -115,6 +116,17 @@ class SchoolingFit(Fit):
         rows = [(each.estimate, each.std_error) for each in effects]
         return pd.DataFrame(rows, groups.size().index, ["effect", "std_error"], dtype=float)
 
+    def long_run_effect(
+        self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
+    ) -> Outlook:
+        """With the schedule for all from now on, less without. See `final_means` and `totals`."""
+        frame, tables = self._untreated_if_unsaid(frame), self._schedule(grant)
+        given, without = (
+            self.counterfactual(frame, tables=tables | {"entitled": np.full(2, x)})
+            for x in (1.0, 0.0)
+        )
+        return given - without
+
     def headlines(self) -> list[str]:
         error = self.mean_effect_std_error
         precision = "no standard error" if error is None else f"standard error {error:.4f}"
@@ -132,15 +144,22 @@ class SchoolingFit(Fit):
     def _scenarios(
         self, frame: pd.DataFrame | None, grant: Schedule
     ) -> tuple[pd.DataFrame, Scenarios]:
+        frame, likelihood = self.rows(self._untreated_if_unsaid(frame))
+        return frame, Scenarios.of(likelihood.with_tables(self._schedule(grant)))
+
+    def _untreated_if_unsaid(self, frame: pd.DataFrame | None) -> pd.DataFrame | None:
+        """For a place that has had no experiment."""
+        name = self.schooling.settings.treatment
+        return frame if frame is None or not name or name in frame else frame.assign(**{name: 0})
+
+    def _schedule(self, grant: Schedule) -> dict[str, np.ndarray]:
         c = self.schooling.settings
-        if frame is not None and c.treatment and c.treatment not in frame:
-            frame = frame.assign(**{c.treatment: 0})  # a place that has had no experiment
-        frame, likelihood = self.rows(frame)
-        if grant is not None:
-            with plain_errors("grant"):
-                table = Grant.model_validate(grant).table(c.ages, c.last_grade)
-            likelihood = likelihood.with_tables({"grant": table})
-        return frame, Scenarios.of(likelihood)
+        with plain_errors("grant"):
+            return (
+                {}
+                if grant is None
+                else {"grant": Grant.model_validate(grant).table(c.ages, c.last_grade)}
+            )
 
     def _averages(self, scenarios: Scenarios, weights: Iterable[np.ndarray]) -> Iterator[Effect]:
         first, second = itertools.tee(weights)

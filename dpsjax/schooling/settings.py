@@ -42,7 +42,7 @@ class SchoolingSettings(OfferSettings):
     @classmethod
     def _readable(cls, terms: dict[str, str]) -> dict[str, str]:
         for name, text in terms.items():
-            if Expression(text).has_text:
+            if Expression(text).texts:
                 raise InputError(f"the term '{name}' compares text; derive a 0/1 column for it")
         return terms
 

@@ -1,0 +1,76 @@
+"""The fixed point of an infinite horizon, by Newton steps.
+
+Near a discount factor of 1, values share a huge constant that drowns their differences. So we
+solve W = T(W) - W[0], whose choices are the same and whose system is well conditioned. The values
+themselves are W + W[0] / (1 - discount).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import lu_factor, lu_solve
+from jax.scipy.sparse.linalg import gmres
+from jaxtyping import Array, Float, Int
+
+Values = Float[Array, "item type lane"]
+Solver = Callable[[Values], Values]
+
+MOST_DENSE = 1500  # states; beyond that the matrix is never formed
+MOST_STEPS, SETTLED = 80, 1e-8
+
+
+def solvers(weights: list[Values], successors: Int[Array, "edge item"]) -> tuple[Solver, Solver]:
+    """For x - M x + x[0] = b and its transpose. M moves each edge's weight to its successor."""
+    count, types, lanes = weights[0].shape
+    if count > MOST_DENSE:
+
+        def system(x: Values) -> Values:
+            return x + x[0] - sum(w * x[edge] for w, edge in zip(weights, successors, strict=True))
+
+        transposed = jax.linear_transpose(system, weights[0])
+        return _iterative(system), _iterative(lambda x: transposed(x)[0])
+
+    matrix = jnp.broadcast_to(jnp.eye(count).at[:, 0].add(1), (types, lanes, count, count))
+    here = jnp.tile(jnp.arange(count), len(weights))
+    moved = jnp.moveaxis(jnp.concatenate(weights), 0, -1)
+    factors = lu_factor(matrix.at[:, :, here, successors.ravel()].add(-moved))
+
+    def direct(transpose: int) -> Solver:
+        def solve(right: Values) -> Values:
+            found = lu_solve(factors, jnp.moveaxis(right, 0, -1)[..., None], transpose)
+            return jnp.moveaxis(found[..., 0], -1, 0)
+
+        return solve
+
+    return direct(0), direct(1)
+
+
+def _iterative(system: Solver) -> Solver:
+    def solve(right: Values) -> Values:
+        size = jnp.maximum(jnp.abs(right).max(), 1e-300)
+        found = size * gmres(system, right / size, tol=1e-13, restart=40, maxiter=200)[0]
+        return jnp.where(jnp.abs(system(found) - right).max() < 1e-8 * size, found, jnp.nan)
+
+    return solve
+
+
+def fixed_point(bellman: Callable[[Values], Any], solver_at: Any, start: Values) -> Values:
+    """`bellman` gives T(W) and the choices' shares. Values that do not settle are NaN."""
+
+    def unsettled(carried: tuple) -> Array:
+        values, step, _ = carried
+        return step > SETTLED * (1 + jnp.abs(values).max())
+
+    def newton(carried: tuple) -> tuple:
+        values, _, steps = carried
+        better, shares = bellman(values)
+        step = solver_at(shares)(better - values[0] - values)
+        return values + step, jnp.abs(step).max(), steps + 1
+
+    ended = lax.while_loop(
+        lambda x: unsettled(x) & (x[2] < MOST_STEPS), newton, (start, jnp.inf, 0)
+    )
+    return jnp.where(unsettled(ended), jnp.nan, ended[0])
