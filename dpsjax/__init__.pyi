@@ -20,4 +20,8 @@ from .engine.distributions import Poisson as Poisson
 from .kernel.regressor import KernelRegression as KernelRegression
 from .moments import match_moments as match_moments
 from .report.output import load_results as load_results
+from .resampling import bootstrap as bootstrap
+from .resampling import choose_types as choose_types
+from .resampling import profile_interval as profile_interval
+from .schooling.design import design_schedule as design_schedule
 from .semiparametric import SemiparametricEffects as SemiparametricEffects

@@ -82,8 +82,6 @@ def _keep_compiled_code() -> None:
 
 def _finish(commands: ModuleType, findings: Any, out: Path) -> None:
     commands.show(findings, out)
-    for name, reason in findings.failed.items():
-        typer.echo(f"Error: the method '{name}' failed: {reason}", err=True)
     if findings.failures:
         mistakes = all(isinstance(error, InputError) for error in findings.failures.values())
         raise typer.Exit(USER_ERROR if mistakes else METHOD_FAILED)
@@ -110,10 +108,34 @@ def demo(
 
 
 @app.command()
-def fit(file: File, out: Out = RESULTS, seed: Seed = None) -> None:
+def fit(
+    file: File,
+    out: Out = RESULTS,
+    seed: Seed = None,
+    bootstrap: Annotated[int, typer.Option(min=0, help="Draws, with first stages refitted.")] = 0,
+) -> None:
     """Estimate the schooling model, with diagnostics and the grant's predicted effect."""
     with _command("fit") as commands:
-        commands.fit(file, out, seed)
+        commands.fit(file, out, seed, bootstrap)
+
+
+@app.command()
+def design(
+    file: File,
+    budget: Annotated[
+        float | None, typer.Option(help="For each child; by default today's.")
+    ] = None,
+    objective: Annotated[str | None, typer.Option(help="enrolment (default) or grades.")] = None,
+    by: Annotated[str | None, typer.Option(help="grade or age; by default as today.")] = None,
+    saved: Annotated[
+        Path | None, typer.Option("--fit", help="A fit.json, to skip fitting.")
+    ] = None,
+    out: Out = RESULTS,
+    seed: Seed = None,
+) -> None:
+    """Find the grant schedule that buys the most schooling within a budget."""
+    with _command("design") as commands:
+        commands.design(file, out, seed, saved, budget=budget, objective=objective, by=by)
 
 
 @app.command()
@@ -197,6 +219,9 @@ def power(
     baseline: Baseline = None,
     strata: Strata = None,
     cluster: Cluster = None,
+    study: Annotated[Path | None, typer.Option(help="For a contrast: the study file.")] = None,
+    rules: Annotated[Path | None, typer.Option(help="For a contrast: the frozen rules.")] = None,
+    pair: Annotated[str | None, typer.Option(help="For a contrast: two names, as a,b.")] = None,
 ) -> None:
     """Find the minimum detectable effect, or the sample that an effect needs."""
     lists = _lists(treatment=treatment, controls=controls, baseline=baseline, strata=strata)
@@ -204,4 +229,4 @@ def power(
     test = {"share_treated": share_treated, "power": power, "alpha": alpha}
     with _command("power") as commands:
         roles = {"outcome": outcome, "cluster": cluster, **lists}
-        commands.power(n, effect, pilot, roles, **noise, **test)
+        commands.power(n, effect, pilot, roles, (study, rules, _listed(pair)), **noise, **test)

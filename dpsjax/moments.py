@@ -119,8 +119,20 @@ def match_moments(
         )
         for n, x in enumerate(peaks)
     ]
-    found: Any = optima, [], flags, uncertainty, best.gain_left, warnings, float(len(people)), None
-    estimate = Estimate(*found, "hessian", "least_squares", chosen.seed, "minimum_distance")
+    estimate = Estimate(
+        optima=optima,
+        other_priors=[],
+        flags=flags,
+        uncertainty=uncertainty,
+        gain_left=best.gain_left,
+        warnings=warnings,
+        people=float(len(people)),
+        clusters=None,
+        errors="hessian",
+        optimizer="least_squares",
+        seed=chosen.seed,
+        estimator="minimum_distance",
+    )
     return Fit(
         model, Columns("choice", None, None, weights, None), estimate, Data(people, likelihood)
     )

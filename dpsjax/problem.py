@@ -88,6 +88,10 @@ class Problem:
         value, lane_scores = self._weighted.loglik_and_lane_scores(self._theta(params))
         return value, dict(zip(self.parameter_names, lane_scores.sum(axis=0).tolist(), strict=True))
 
+    def information(self, params: Mapping[str, float]) -> np.ndarray:
+        """Minus the exact Hessian of `loglik`, in the order of `parameter_names`."""
+        return -self._weighted.scores_and_hessian(self._theta(params), np.eye(len(params)))[1]
+
     @functools.cached_property
     def loglik_function(self) -> Callable[[Mapping[str, Any]], jax.Array]:
         """`loglik` as a pure JAX function of `{name: value}`, for NumPyro or your own objective."""
@@ -123,6 +127,20 @@ class Problem:
         found = replace(found, warnings=found.warnings + gaps_in(self._likelihood))
         fit = Fit(self.model, self.columns, found, Data(self.frame, self._likelihood))
         return SchoolingFit.of(fit, self.schooling) if self.schooling else fit
+
+    def with_model(self, model: Model | SchoolingModel) -> "Problem":
+        """The same data and settings, less those about parameters of particular types."""
+        settings = self.settings.model_dump(exclude_unset=True)
+        typed = {
+            x
+            for name, each in self.model.parameters.items()
+            if each.by_type
+            for x in self.model.labels(name)
+        }
+        typed |= set(self.model.types.parameter_names)
+        for key in settings.keys() & {"start", "fixed", "bounds"}:
+            settings[key] = {name: x for name, x in settings[key].items() if name not in typed}
+        return Problem(model, self.frame, **self.columns._asdict(), **settings)
 
     def _objective(self, chosen: EstimationSettings, prior: float | None) -> Objective:
         def of(weighted: WeightedLikelihood) -> Objective:

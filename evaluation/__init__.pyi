@@ -1,5 +1,5 @@
+from .averaging import AveragedMethods as AveragedMethods
 from .comparison import Comparison as Comparison
-from .comparison import Contrast as Contrast
 from .comparison import compare as compare
 from .comparison import contrast as contrast
 from .confidence_set import ConfidenceSet as ConfidenceSet
@@ -13,8 +13,11 @@ from .evidence import Evidence as Evidence
 from .expressions import Expression as Expression
 from .method import Caution as Caution
 from .method import Method as Method
+from .ranking import Contrast as Contrast
+from .ranking import Ranking as Ranking
 from .reading.tables import read_table as read_table
 from .recommendation import Recommendation as Recommendation
 from .recommendation import recommend as recommend
 from .roster import Roster as Roster
 from .rule import Rule as Rule
+from .tree import best_tree as best_tree

@@ -1,9 +1,8 @@
 """Welfare contrasts between rules, on an experiment."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,35 +10,22 @@ import pandas as pd
 
 from evaluation.adjustment import Adjustment
 from evaluation.attrition import Attrition
-from evaluation.confidence_set import ConfidenceSet, Statistic, model_confidence_set, refuse_level
+from evaluation.confidence_set import Statistic, refuse_level
 from evaluation.context import Experiment
 from evaluation.cost import Cost
 from evaluation.design import Design
 from evaluation.errors import InputError
 from evaluation.estimates import Estimate, Linear
+from evaluation.ranking import EVERYONE, NOBODY, Contrast, Options, Ranking
 from evaluation.rule import Rule
 
-EVERYONE, NOBODY = "everyone", "nobody"
 ALWAYS_COMPARED = {EVERYONE: 1.0, NOBODY: 0.0}
 UNLIKELY = 0.01  # the chance of any false alarm about balance
 FEW_DEGREES = 4
 
 
-@dataclass(frozen=True)
-class Contrast(Estimate):
-    """The left rule's welfare less the right's, for each person in the population."""
-
-    outcome: Estimate  # the same without the cost
-    bounds: tuple[float, float] | None  # were the missing outcomes the worst or the best seen
-    missing: dict[str, int]  # outcomes, by arm
-    warnings: list[str]
-
-
-class Comparison:
-    """All pairs of rules, given each one's probabilities of treatment for the experiment's rows.
-
-    `welfare` and `covariance` are measured from treating nobody.
-    """
+class Comparison(Ranking):
+    """All pairs of rules, given each one's probabilities of treatment for the experiment's rows."""
 
     def __init__(
         self,
@@ -56,15 +42,10 @@ class Comparison:
     ) -> None:
         refuse_level(level)
         experiment.refuse_withheld(cost.columns, "The cost")
-        self.level, self._statistic, self._draws, self._seed = level, statistic, draws, seed
         self.treat = dict(treat)
         for name, share in ALWAYS_COMPARED.items():
             if np.any(self.treat.setdefault(name, np.full(len(experiment.frame), share)) != share):
                 raise InputError(f"The name '{name}' is kept for the rule that treats {name}.")
-        self.names = list(self.treat)
-        self.share_treated = pd.Series(
-            {name: np.average(each, weights=experiment.weight) for name, each in self.treat.items()}
-        )
         self._design = design = Design(experiment, ~np.isnan(experiment.outcome))
         self.attrition = Attrition(experiment, cost, design)
         self.people = {
@@ -93,48 +74,22 @@ class Comparison:
                 for name, x in self._used.items()
             }
 
-        self._outcome = gains(outcome)
-        self._welfare = gains(net) if cost else self._outcome
-        self.welfare = pd.Series({name: each.estimate for name, each in self._welfare.items()})
-        influences = np.array([each.influence for each in self._welfare.values()])
-        self.covariance = pd.DataFrame(influences @ influences.T, self.names, self.names)
         self._freedom: dict[frozenset[str], float] = {}
+        shares = {name: np.average(x, weights=experiment.weight) for name, x in self.treat.items()}
+        of_outcome = gains(outcome)
+        options = Options(level, statistic, draws, seed)
+        super().__init__(
+            of_outcome,
+            gains(net) if cost else of_outcome,
+            pd.Series(shares),
+            self._degrees,
+            options,
+        )
 
     def contrast(self, left: str, right: str) -> Contrast:
-        welfare, outcome = (
-            Estimate.of(of[left].plus(of[right], -1), self._degrees(left, right), self.level)
-            for of in (self._welfare, self._outcome)
-        )
-        return Contrast(
-            **vars(welfare),
-            outcome=outcome,
-            bounds=self.attrition.bounds(self.treat[left] - self.treat[right]),
-            missing=self.attrition.missing,
-            warnings=self.warnings,
-        )
-
-    @functools.cached_property
-    def contrasts(self) -> pd.DataFrame:
-        """A row for each pair."""
-        return self._table(list(itertools.combinations(self.names, 2)))
-
-    def against(self, benchmark: str = NOBODY) -> pd.DataFrame:
-        """A row for each rule, the best first."""
-        ranked = self.welfare.sort_values(ascending=False, kind="stable").index
-        return self._table([(name, benchmark) for name in ranked])
-
-    @functools.cached_property
-    def confidence_set(self) -> ConfidenceSet:
-        freedom = [[self._degrees(left, right) for left in self.names] for right in self.names]
-        return model_confidence_set(
-            self.welfare,
-            self.covariance,
-            self._statistic,
-            level=self.level,
-            degrees_of_freedom=pd.DataFrame(freedom, self.names, self.names),
-            draws=self._draws,
-            seed=self._seed,
-        )
+        bounds = self.attrition.bounds(self.treat[left] - self.treat[right])
+        found = super().contrast(left, right)
+        return replace(found, bounds=bounds, missing=self.attrition.missing, warnings=self.warnings)
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -155,14 +110,6 @@ class Comparison:
             )
         return found
 
-    def summary(self) -> str:
-        shown = self.against().set_index("left")[["welfare", "std_error", "lower", "upper"]]
-        shown.insert(0, "share_treated", self.share_treated)
-        shown["set_p_value"] = self.confidence_set.p_values
-        table = shown.to_string(float_format="{:.4f}".format, index_names=False)
-        kept = ", ".join(map(str, self.confidence_set.included))
-        return f"{table}\n\nNot told apart from the best at {100 * self.level:g}%: {kept}"
-
     def __repr__(self) -> str:
         return "\n".join([self.summary(), *(f"Warning: {each}" for each in self.warnings)])
 
@@ -172,26 +119,6 @@ class Comparison:
             differences = self._used[left] - self._used[right]
             self._freedom[pair] = self._design.degrees_of_freedom(differences)
         return self._freedom[pair]
-
-    def _table(self, pairs: list[tuple[str, str]]) -> pd.DataFrame:
-        def row(left: str, right: str) -> dict[str, Any]:
-            found = self.contrast(left, right)
-            bounds = zip(("worst_case", "best_case"), found.bounds or (), strict=False)
-            return {
-                "left": left,
-                "right": right,
-                "welfare": found.estimate,
-                "std_error": found.std_error,
-                "lower": found.conf_int[0],
-                "upper": found.conf_int[1],
-                "p_value": found.p_value,
-                "degrees_of_freedom": found.degrees_of_freedom,
-                "outcome": found.outcome.estimate,
-                "outcome_std_error": found.outcome.std_error,
-                **dict(bounds),
-            }
-
-        return pd.DataFrame(itertools.starmap(row, pairs))
 
 
 def compare(

@@ -150,6 +150,14 @@ class Experiment(Context):
         changed.chance = chance
         return changed
 
+    def where(self, kept: np.ndarray) -> Self:
+        """Some of the rows, and nothing of the others."""
+        part = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray | pd.DataFrame):
+                setattr(part, name, value[kept])
+        return part
+
     def arm_weights(self, wanted: np.ndarray) -> np.ndarray:
         """Weights under which the wanted rows of each arm stand for everyone; 0 for the rest.
 

@@ -28,7 +28,7 @@ class Encoding:
         """Columns are put in order of name, so that their order in `names` changes nothing."""
         fills, flagged, categories = {}, [], {}
         for name in sorted(set(names)):
-            if _holds_categories(columns.column(frame, name)):
+            if holds_categories(columns.column(frame, name)):
                 categories[name] = sorted(set(labels.keys(frame[name])))
                 continue
             values = columns.numbers_with_gaps(frame, name)
@@ -69,7 +69,7 @@ class Encoding:
         return np.column_stack([np.empty((len(frame), 0)), *parts])
 
 
-def _holds_categories(values: pd.Series) -> bool:
+def holds_categories(values: pd.Series) -> bool:
     """Numbers with a stray word or with their unit are a mistake, to be refused and not encoded."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return True

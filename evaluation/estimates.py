@@ -13,9 +13,9 @@ class Linear(NamedTuple):
     estimate: float
     influence: np.ndarray
 
-    def plus(self, other: "Linear", sign: int = 1) -> "Linear":
+    def plus(self, other: "Linear", times: float = 1) -> "Linear":
         return Linear(
-            self.estimate + sign * other.estimate, self.influence + sign * other.influence
+            self.estimate + times * other.estimate, self.influence + times * other.influence
         )
 
 

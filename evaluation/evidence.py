@@ -31,6 +31,7 @@ class Evidence:
     references: Sequence[Experiment] = ()
     controls: Context | None = None
     seed: int = 0
+    origins: Sequence[int] | None = None  # if some references are left out, the others' positions
 
     def pooled(self, names: Sequence[str], cost: Cost) -> Pooled:
         if not self.references:

@@ -1,8 +1,9 @@
 """The interface of every way to predict who gains from treatment."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ class Method(ABC):
     """Write `fit` and `predict`. The rest is optional."""
 
     columns: Sequence[str] = ()  # those that `predict` reads, so that a misuse is refused early
-    uses_target: ClassVar[bool] = True  # whether `fit` reads the target's visible outcomes
+    uses_target: bool = True  # whether `fit` reads the target's visible outcomes
 
     @abstractmethod
     def fit(self, evidence: Evidence, cost: Cost) -> Self:
@@ -29,6 +30,10 @@ class Method(ABC):
     @abstractmethod
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Each row's net `gain`, NaN where unknown; if possible `treated`, `untreated`, `cost`."""
+
+    def fitted_apart(self, evidence: Evidence, cost: Cost) -> Self:
+        """On copies, so that no method can change what the next one gets."""
+        return copy.copy(self).fit(copy.deepcopy(evidence), cost)
 
     def without_cost(self) -> Self | None:
         """The same fit as if treatment were free, where that needs no new one."""

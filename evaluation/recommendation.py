@@ -1,6 +1,5 @@
 """Ex ante: each method is fitted behind the firewall, and gives a rule."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,8 +16,9 @@ from evaluation.evidence import Evidence
 from evaluation.firewall import SetAside, split
 from evaluation.method import Method
 from evaluation.rule import Advice, Rule
+from evaluation.tree import best_tree
 
-NO_COST = ":no_cost"
+NO_COST, TREE = ":no_cost", ":tree"
 DEFAULT_HOLDOUT = 0.5
 
 Failures = dict[str, Exception]
@@ -44,6 +44,7 @@ def recommend(
     cost: Cost | None = None,
     holdout: float | None = None,
     budgets: Mapping[str, float] | None = None,
+    trees: Mapping[str, Sequence[str]] | None = None,
     cost_blind: bool = False,
     seed: int = 0,
     failures: Failures | None = None,
@@ -53,9 +54,16 @@ def recommend(
 
     `holdout` is the share of the target's controls that no method sees: by default a half, or all
     if no method reads them. `budgets` limit the named rules' mean cost for each person.
+    `trees` name the columns of a further rule, NAME:tree, fitted to a method's predicted gains.
     """
-    cost, budgets = cost or Cost(), budgets or {}
+    cost, budgets, trees = cost or Cost(), budgets or {}, trees or {}
     _refuse_misuse(methods, target, cost, budgets)
+    for name, covariates in trees.items():
+        target.refuse_withheld(covariates, f"The tree of '{name}'")
+        if not isinstance(methods.get(name), Method) or name in budgets:
+            raise InputError(
+                f"A tree needs a method that predicts gains and has no budget: not '{name}'."
+            )
     if holdout is None:
         needed = any(isinstance(each, Method) and each.uses_target for each in methods.values())
         holdout = DEFAULT_HOLDOUT if needed else 1
@@ -65,10 +73,6 @@ def recommend(
         raise InputError("The target is also a reference, so the methods would see its outcomes.")
     evidence = Evidence(references, controls, seed)
     found = Recommendation({}, cost, set_aside)
-
-    def fitted(method: Method, cost: Cost) -> Method:
-        # Copies, so that no method can change what the next one gets.
-        return copy.copy(method).fit(copy.deepcopy(evidence), cost)
 
     def keep(name: str, rule: Rule) -> None:
         if name in budgets:
@@ -86,11 +90,19 @@ def recommend(
             if isinstance(method, Rule):
                 keep(name, method)
                 continue
-            fit = fitted(method, cost)
+            fit = method.fitted_apart(evidence, cost)
             keep(name, Rule.from_method(fit))
+            if name in trees and (predictions := found.advice[name].predictions) is not None:
+                with noting(name + TREE, failures):
+                    keep(
+                        name + TREE,
+                        best_tree(
+                            target.covariates(), predictions["gain"], trees[name], target.weight
+                        ),
+                    )
             if cost_blind:
                 with noting(name + NO_COST, failures):
-                    blind = fit.without_cost() or fitted(method, Cost())
+                    blind = fit.without_cost() or method.fitted_apart(evidence, Cost())
                     keep(name + NO_COST, Rule.from_method(blind))
     return found
 
@@ -117,8 +129,10 @@ def _refuse_misuse(
                 f"'{name}' is neither a Method nor a Rule. Wrap a scikit-learn regressor in "
                 "reduced_form.RegressorEffects."
             )
-        if name.endswith(NO_COST):
-            raise InputError(f"Rename '{name}': that ending is kept for cost-blind rules.")
+        if name.endswith((NO_COST, TREE)):
+            raise InputError(
+                f"Rename '{name}': that ending is kept for the rules that a method adds."
+            )
         target.refuse_withheld(method.columns, f"The method '{name}'")
         if name in ALWAYS_COMPARED and method != getattr(Rule, name)():
             raise InputError(f"The name '{name}' is kept for the rule that treats {name}.")

@@ -118,11 +118,13 @@ class Roster:
         return self._members.groupby("household")[field].max().reindex(home).fillna("").to_numpy()
 
 
-def earners_in(people: pd.DataFrame) -> pd.DataFrame:
-    """Each earner in these people's households, once."""
-    found = [earner for each in columns.column(people, EARNERS) for earner in each]
-    table = pd.DataFrame(found, columns=EARNER_FIELDS).drop_duplicates(["household", "member"])
-    return table.sort_values(["household", "member"])
+def earners_in(people: pd.DataFrame, weights: np.ndarray | None = None) -> pd.DataFrame:
+    """Each earner in these people's households, once, with the mean `weight` of those people."""
+    homes = columns.column(people, EARNERS)
+    table = pd.DataFrame([earner for each in homes for earner in each], columns=EARNER_FIELDS)
+    table["weight"] = 1.0 if weights is None else np.repeat(weights, list(map(len, homes)))
+    table = table.groupby(EARNER_FIELDS).mean().reset_index()
+    return table[table["weight"] > 0]
 
 
 def _by_household(members: pd.DataFrame, fields: list[str]) -> dict[str, tuple[tuple, ...]]:

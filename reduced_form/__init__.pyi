@@ -9,6 +9,7 @@ from .penalised.plots import plot_path as plot_path
 from .penalised.ridge import Ridge as Ridge
 from .penalised.subsets import SubsetSelection as SubsetSelection
 from .power import from_pilot as from_pilot
+from .power import from_rules as from_rules
 from .power import minimum_detectable_effect as minimum_detectable_effect
 from .power import sample_size as sample_size
 from .regressors import RegressorEffects as RegressorEffects

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from evaluation import InputError
+from evaluation import Context, Cost, InputError, Rule
 
 MOST_UNITS = 10**12
 
@@ -89,3 +89,24 @@ def from_pilot(frame: pd.DataFrame, **roles: Any) -> Pilot:
     inflation = 1 + (sizes @ sizes / sizes.sum() - 1) * max(icc, 0)
     equivalent = min((inflation - 1) / (sizes.mean() - 1), 1) if pairs else 0
     return Pilot(math.sqrt(variance), explained, float(sizes.mean()), float(equivalent))
+
+
+def from_rules(left: Rule, right: Rule, people: Context, cost: Cost | None = None) -> Pilot:
+    """The design of an experiment that would tell two rules apart, from today's untreated people.
+
+    Its clusters are like theirs. Treated outcomes are taken to be as noisy as untreated ones.
+    """
+    used = ~people.treated & ~np.isnan(people.outcome) & (people.weight > 0)
+    people.refuse_withheld([*left.columns, *right.columns], "A rule")
+    rows, outcome = people.covariates()[used], people.outcome[used]
+    unit = pd.factorize(people.unit[used])[0]
+    if len(set(unit)) < 3:
+        raise InputError("This needs the outcomes of at least three untreated people or clusters.")
+    differences, weight = left(rows) - right(rows), people.weight[used] / people.weight[used].sum()
+    if not differences.any():
+        raise InputError("The two rules treat the same people, so nothing can tell them apart.")
+    arms = differences * [outcome, outcome - (cost or Cost())(rows, outcome)]
+    variance = np.mean([np.sum(np.bincount(unit, weight * (x - weight @ x)) ** 2) for x in arms])
+    # With a correlation of 1, the formula takes each cluster as one observation.
+    units = unit.max() + 1
+    return Pilot(math.sqrt(variance * units**2 / (units - 1)), 0, len(unit) / units, 1)

@@ -29,7 +29,7 @@ def moving(**changes):
         ({"terminal": lambda s, p: p["pension"] if s.skill else 0.0}, r"jnp\.where"),
         ({"terminal": None}, "'pension' is declared, but the model never uses it"),
         ({"discount": 1.2}, "discount factor"),
-        ({"periods": None}, "finite horizons"),
+        ({"periods": None}, "With no horizon"),
         ({"states": {"tenure": [0, 0.5], "skill": [0]}}, "'tenure' must be whole numbers"),
         ({"covariates": ["distance", "skill"]}, "'skill' appears twice"),
         ({"types": Types(2, ["rich", "rich"])}, "appears twice"),

@@ -41,7 +41,9 @@ def test_gradient_is_right_at_a_discount_near_one():
 def test_a_persons_periods_are_summed_before_types_are_mixed():
     panel = FRAME.assign(person=np.arange(len(FRAME)) % 40).drop_duplicates(["person", "year"])
     panel["distance"] = panel["person"] % 7 / 3
-    problem = dpsjax.Problem(careers.model(), panel, choice="choice", person="person")
+    problem = dpsjax.Problem(
+        careers.model(), panel, choice="choice", person="person", moves="ignore"
+    )
     assert_matches_enumeration(problem, panel, person="person")
 
 

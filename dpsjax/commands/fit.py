@@ -3,28 +3,51 @@
 from pathlib import Path
 from typing import cast
 
+import dpsjax
 from dpsjax.commands.progress import FINISHED_STARTS, showing_progress
 from dpsjax.estimation import checkpoint
-from dpsjax.report.output import describe_run, write_report
-from dpsjax.report.schooling import fit_report
+from dpsjax.report.output import Report, describe_run, write_report
+from dpsjax.report.schooling import fit_report, with_bootstrap
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.studies.fit_file import read_problem
 from dpsjax.studies.reading import Reader
 from dpsjax.studies.schema import FitFile
 
 
-def fit(file: Path, out: Path, seed: int | None) -> None:
-    reader = Reader(file, FitFile)
-    problem, simulated = read_problem(reader), bool(reader.file.data and reader.file.data.simulated)
-    seed = problem.settings.seed if seed is None else seed
-    out.mkdir(parents=True, exist_ok=True)  # a wrong folder should fail before the work, not after
-    with showing_progress() as bar:
-        found = problem.fit(seed=seed, checkpoint=out / FINISHED_STARTS, progress=bar.starts)
+class Fitting:
+    """A run of a command that fits the file's schooling model."""
 
-    report = fit_report(cast(SchoolingFit, found), simulated)
-    write_report(report, describe_run("fit", seed, reader.inputs, simulated), out, reader.inputs)
-    checkpoint.forget(out / FINISHED_STARTS)
-    if simulated:
-        print("Simulated data.")
-    print(found.summary(report.warnings))
-    print(f"\nReport: {out / 'report.html'}")
+    def __init__(self, file: Path, out: Path, seed: int | None) -> None:
+        self.reader, self.out = Reader(file, FitFile), out
+        self.problem, data = read_problem(self.reader), self.reader.file.data
+        self.simulated = bool(data and data.simulated)
+        self.seed = self.problem.settings.seed if seed is None else seed
+        out.mkdir(parents=True, exist_ok=True)  # a wrong folder should fail before the work
+
+    def fitted(self) -> SchoolingFit:
+        with showing_progress() as bar:
+            starts = self.out / FINISHED_STARTS
+            found = self.problem.fit(seed=self.seed, checkpoint=starts, progress=bar.starts)
+        return cast(SchoolingFit, found)
+
+    def finish(self, command: str, report: Report, summary: str) -> None:
+        inputs = self.reader.inputs
+        write_report(
+            report, describe_run(command, self.seed, inputs, self.simulated), self.out, inputs
+        )
+        checkpoint.forget(self.out / FINISHED_STARTS)
+        print("Simulated data.\n" * self.simulated + summary)
+        print(f"\nReport: {self.out / 'report.html'}")
+
+
+def fit(file: Path, out: Path, seed: int | None, draws: int) -> None:
+    run = Fitting(file, out, seed)
+    found = run.fitted()
+    report, extra = fit_report(found, run.simulated), ""
+    if draws:
+        with showing_progress() as bar:
+            resampled = dpsjax.bootstrap(
+                run.problem, found, draws, seed=run.seed, progress=bar.draws
+            )
+        report, extra = with_bootstrap(report, resampled), f"\n\n{resampled.headline()}"
+    run.finish("fit", report, found.summary(report.warnings) + extra)

@@ -18,8 +18,13 @@ class Bar:
         self._task = self._progress.add_task(name, total=None, count="")
 
     def starts(self, done: int, most: int) -> None:
-        count = f"{done} of at most {most} starts"
-        self._progress.update(self._task, completed=done, total=most, count=count)
+        self._show(done, most, f"{done} of at most {most} starts")
+
+    def draws(self, done: int, total: int) -> None:
+        self._show(done, total, f"{done} of {total} draws")
+
+    def _show(self, done: int, total: int, count: str) -> None:
+        self._progress.update(self._task, completed=done, total=total, count=count)
 
 
 @contextmanager

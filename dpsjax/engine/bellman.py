@@ -162,4 +162,5 @@ def _solve_derivative(edges: Edges, primals: tuple, tangents: tuple) -> tuple[So
     )
     indirect = expected_later(flows.chances, edges, change, successors)
     options = jax.tree.map(jnp.add, direct, indirect)
-    return (values, shares), (change, share_changes(shares, options, change[len(terminal) :]))
+    mean = change[len(terminal) :] if len(terminal) else change + change[0]
+    return (values, shares), (change, share_changes(shares, options, mean))

@@ -83,6 +83,19 @@ class Likelihood:
         changed._tiles, changed.policy = [tile._replace(policy=x) for tile, x in placed], policy
         return changed
 
+    @in_float64
+    def with_covariate(self, name: str, values: np.ndarray) -> "Likelihood":
+        """The covariate has held codes 0, 1, ...; it takes the value of each."""
+        covariates, at = (
+            self.tiling.tiles.covariates.copy(),
+            list(self.model.covariates).index(name),
+        )
+        covariates[:, at] = values[covariates[:, at].astype(int)]
+        changed = copy.copy(self)
+        placed = zip(self._tiles, jax.device_put(list(covariates)), strict=True)
+        changed._tiles = [tile._replace(covariates=each) for tile, each in placed]
+        return changed
+
     def run(
         self,
         kernel: Callable[..., Any],

@@ -50,7 +50,7 @@ def solvers(weights: list[Values], successors: Int[Array, "edge item"]) -> tuple
 
 def _iterative(system: Solver) -> Solver:
     def solve(right: Values) -> Values:
-        size = jnp.maximum(jnp.abs(right).max(), 1e-300)
+        size = jnp.where(right.any(), jnp.abs(right).max(), 1)
         found = size * gmres(system, right / size, tol=1e-13, restart=40, maxiter=200)[0]
         return jnp.where(jnp.abs(system(found) - right).max() < 1e-8 * size, found, jnp.nan)
 

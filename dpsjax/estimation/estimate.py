@@ -1,8 +1,9 @@
 """From an objective to estimates: search, finish, infer, and say what to distrust."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from dpsjax.estimation import checkpoint, climb
 from dpsjax.estimation.cautions import cautions
@@ -46,6 +47,7 @@ class Estimate:
     optimizer: str
     seed: int
     estimator: str = "likelihood"
+    bounds: dict[str, Any] = field(default_factory=dict)  # those given beside the declared ones
 
 
 def _optimizer(name: str, folder: Path | None) -> Optimizer:
@@ -102,4 +104,5 @@ def estimate(
         optimizer=settings.optimizer,
         seed=settings.seed,
         estimator=settings.estimator,
+        bounds=settings.bounds,
     )

@@ -17,6 +17,7 @@ def workings(
 ) -> list[Table | Picture]:
     # By name, since importing a kind that the study does not use would cost seconds.
     kinds = {
+        "AveragedMethods": _average,
         "StratumEffects": _strata,
         "ForestEffects": _forest,
         "SchoolingEffects": _schooling,
@@ -24,6 +25,12 @@ def workings(
     }
     shown = kinds.get(type(method).__name__)
     return shown(name, stem, method, rows, simulated) if shown else []
+
+
+def _average(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture]:
+    table = method.weights.rename_axis("method").reset_index(name="weight")
+    note = "Learned in the references alone, with each of their contexts in turn as the target."
+    return [Table(f"{stem}_weights", f"{name}: the methods' weights", table, note)]
 
 
 def _strata(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture]:

@@ -12,17 +12,18 @@ from dpsjax.report.output import Section
 from dpsjax.report.tables import Table, number
 from dpsjax.studies.frozen import file_stems
 from dpsjax.studies.stages import Findings
-from evaluation import Comparison, Experiment
-from evaluation.comparison import EVERYONE, NOBODY
+from evaluation import Comparison, Context, Experiment, Ranking
 from evaluation.context import ARMS
+from evaluation.ranking import EVERYONE, NOBODY
 from evaluation.recommendation import NO_COST
 
+COST_MULTIPLES = (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
 WORDS = {EVERYONE: "treating everyone", NOBODY: "treating nobody"}
 
 
-def headlines(findings: Findings, comparison: Comparison) -> list[str]:
+def headlines(comparison: Ranking, target: Context) -> list[str]:
     kept, confidence = comparison.confidence_set.included, f"{100 * comparison.level:g}%"
-    ranked = table(findings, comparison)
+    ranked = table(comparison)
     best, worse = ranked.iloc[0], [name for name in ranked["rule"] if name not in kept]
     kept = [name for name in ranked["rule"] if name in kept]
     lines = [
@@ -42,7 +43,7 @@ def headlines(findings: Findings, comparison: Comparison) -> list[str]:
         )
     else:
         lines.append("No rule is estimated to gain more than it costs.")
-    outcome = findings.target.roles.outcome
+    outcome = target.roles.outcome
     lines.append(
         f"Welfare is the gain in '{outcome}' less the cost of treating, in the same units, "
         "averaged over all people, treated or not."
@@ -52,20 +53,20 @@ def headlines(findings: Findings, comparison: Comparison) -> list[str]:
     return lines
 
 
-def table(findings: Findings, comparison: Comparison) -> pd.DataFrame:
+def table(comparison: Ranking, true_welfare: pd.Series | None = None) -> pd.DataFrame:
     shown = ["left", "welfare", "std_error", "lower", "upper", "outcome", "outcome_std_error"]
     ranked = comparison.against(NOBODY)[shown].rename(columns={"left": "rule"})
     rules, confidence_set = ranked["rule"], comparison.confidence_set
     ranked.insert(1, "share_treated", rules.map(comparison.share_treated))
-    if findings.true_welfare is not None:
-        ranked["true_welfare"] = rules.map(findings.true_welfare)
+    if true_welfare is not None:
+        ranked["true_welfare"] = rules.map(true_welfare)
     ranked["p_value"] = rules.map(confidence_set.p_values)
     ranked["may_be_best"] = rules.isin(confidence_set.included)
     return ranked
 
 
 def parts(findings: Findings, comparison: Comparison) -> Iterable[Table | Picture | Section]:
-    ranked = table(findings, comparison)
+    ranked = table(comparison, findings.true_welfare)
     yield study_figures.welfare(ranked, comparison.level, findings.simulated)
     errors = "are clustered, and " * bool(comparison.clusters)
     yield Table(
@@ -77,6 +78,8 @@ def parts(findings: Findings, comparison: Comparison) -> Iterable[Table | Pictur
         "that some other rule is better.",
     )
     yield Table("sample", "Who judged the rules", _sample(findings, comparison))
+    if findings.recommendation.cost:
+        yield from cost_thresholds(comparison, findings.simulated)
     yield Section("Rule against rule", f"The benchmark is {_listed([findings.benchmark])}.")
     for name, stem in file_stems(list(findings.recommendation.advice)).items():
         if not name.endswith(NO_COST):
@@ -88,6 +91,29 @@ def parts(findings: Findings, comparison: Comparison) -> Iterable[Table | Pictur
         * ("worst_case" in comparison.contrasts)
     )
     yield Table("contrasts", "All pairs", comparison.contrasts, note, folded=True)
+
+
+def cost_thresholds(comparison: Ranking, simulated: bool) -> Iterable[Table | Picture | Section]:
+    rankings = {multiple: comparison.at_cost(multiple) for multiple in COST_MULTIPLES}
+    yield Section(
+        "If the outcome were worth more, or less",
+        "The cost depends on what a unit of the outcome is worth: twice the worth is half the "
+        "cost. The rules stay as they were chosen.",
+    )
+    yield study_figures.by_cost(
+        pd.DataFrame({x: each.welfare for x, each in rankings.items()}), simulated
+    )
+    rows = [
+        (
+            f"{x:g}",
+            each.welfare.idxmax(),
+            each.welfare.max(),
+            ", ".join(each.confidence_set.included),
+        )
+        for x, each in rankings.items()
+    ]
+    found = pd.DataFrame(rows, columns=["times_the_cost", "highest", "its_welfare", "may_be_best"])
+    yield Table("cost_thresholds", "The best rules at each cost", found)
 
 
 def results(findings: Findings, comparison: Comparison) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The report of `dpsjax fit`."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,6 +13,9 @@ from dpsjax.report.wages import wage_equation
 from dpsjax.schooling.checks import Checks
 from dpsjax.schooling.fit import SchoolingFit
 from reduced_form import CellEffect
+
+if TYPE_CHECKING:
+    from dpsjax.resampling import Bootstrap
 
 CLEARLY_WORSE = 10  # in log-likelihood
 
@@ -66,6 +69,23 @@ def fit_report(fit: SchoolingFit, simulated: bool) -> Report:
             "comparisons": logliks.to_dict("records"),
         },
         attachments={"fit.json": storage.as_json(fit)},
+    )
+
+
+def with_bootstrap(report: Report, found: "Bootstrap") -> Report:
+    table = found.table()
+    note = f"{found.headline()} Each refits any pass rates and wages, and climbs from the estimate."
+    summary = {
+        "draws": len(found.draws),
+        "failures": found.failures,
+        **table.to_dict("index")["mean_effect"],
+    }
+    return replace(
+        report,
+        warnings=report.warnings + [found.headline()] * bool(found.failures),
+        parts=[*report.parts, Table("bootstrap", "Bootstrap errors", table.reset_index(), note)],
+        appendix=[*report.appendix, Table("bootstrap_draws", "Bootstrap draws", found.draws)],
+        results=report.results | {"bootstrap": summary},
     )
 
 

@@ -13,10 +13,11 @@ from dpsjax.report.methods import workings
 from dpsjax.report.output import Report, Section
 from dpsjax.report.tables import Table
 from dpsjax.studies.frozen import file_stems
-from dpsjax.studies.stages import Findings
+from dpsjax.studies.stages import Findings, reasons
 from dpsjax.studies.study import Study
 from evaluation.recommendation import NO_COST
 from evaluation.rule import Predicted
+from evaluation.tree import Tree
 
 Part = Table | Picture | Section
 
@@ -28,7 +29,7 @@ def study_report(study: Study, findings: Findings) -> Report:
     results: dict[str, Any] = {
         "rules_sha256": findings.sha256,
         "methods": _rules(findings).set_index("rule").to_dict("index"),
-        "failures": findings.failed,
+        "failures": reasons(findings.failures),
         "seen": {"people": len(findings.recommendation.set_aside.ids)},
     }
     return Report(
@@ -62,7 +63,7 @@ def summary(findings: Findings) -> str:
 
 def _headlines(findings: Findings) -> list[str]:
     if findings.comparison:
-        return ranking.headlines(findings, findings.comparison)
+        return ranking.headlines(findings.comparison, findings.target)
     count, seen = len(findings.recommendation.rules), len(findings.recommendation.set_aside.ids)
     return [
         f"{count} {'rule is' if count == 1 else 'rules are'} frozen for "
@@ -84,7 +85,7 @@ def _rules(findings: Findings) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     if findings.comparison is None:
         return table
-    ranked = ranking.table(findings, findings.comparison)
+    ranked = ranking.table(findings.comparison, findings.true_welfare)
     ranked = ranked.merge(table.drop(columns="share_treated"), how="left", on="rule")
     return ranked.assign(unsupported=ranked["unsupported"].eq(True))
 
@@ -95,6 +96,9 @@ def _who_is_treated(findings: Findings, groups: Groups | None) -> Iterable[Part]
     if groups:
         rates = groups.means({name: each.treat for name, each in advice.items()})
         yield study_figures.treatment_rates(rates, groups.by, findings.simulated)
+    for name, stem in file_stems(list(advice)).items():
+        if isinstance(rule := findings.recommendation.rules[name], Tree):
+            yield study_figures.tree(name, stem, rule, findings.simulated)
     table = _rules(findings).filter(["rule", "share_treated", "predicted_welfare", "unsupported"])
     note = (
         "Predicted welfare is what the method itself expects of its rule, beyond treating nobody. "

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.report.figures import BLUE, ORANGE, Picture, new_axes, picture, plain
+from evaluation.tree import Node, Tree, question_of
 
 LONGEST_NAME, INCHES_A_LETTER = 28, 0.085
 
@@ -57,3 +58,46 @@ def treatment_rates(rates: pd.DataFrame, by: str, simulated: bool) -> Picture:
     axes.tick_params(length=0)
     title = "The share that each rule treats, from nobody (palest) to everyone (darkest)."
     return picture("treatment_rates", title, axes, simulated)
+
+
+def by_cost(welfare: pd.DataFrame, simulated: bool) -> Picture:
+    """`welfare` has a row for each rule, and a column for each multiple of the cost."""
+    axes = new_axes("Times the cost", "Welfare beyond treating nobody", left=0.85, right=1.7)
+    axes.axvline(1, color="lightgrey")
+    lines = axes.plot(welfare.T)
+    for line in lines[10:]:  # the colours repeat
+        line.set_linestyle("--")
+    names = [plain(name, 20) for name in welfare.index]
+    axes.legend(
+        lines, names, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    return picture("welfare_by_cost", "Each rule's welfare as the cost varies.", axes, simulated)
+
+
+def tree(name: str, stem: str, rule: Tree, simulated: bool) -> Picture:
+    axes = new_axes("", "", height=2.8, left=0.2)
+    axes.set(xlim=(-1, 1), ylim=(-2.1, 0.2))
+    axes.set_axis_off()
+
+    def draw(node: Node, x: float, depth: int) -> None:
+        if isinstance(node, bool):
+            text, colour = ("Treat", "#bfe0f5") if node else ("Do not treat", "#eeeeee")
+        else:
+            text, colour = plain(question_of(node), 40), "white"
+            for answer, side in ("yes", -1), ("no", 1):
+                below = x + side / 2 ** (depth + 1)
+                axes.plot([x, below], [-depth, -depth - 1], color="grey", lw=1)
+                axes.text(
+                    (x + below) / 2,
+                    -depth - 0.5,
+                    answer,
+                    ha="center",
+                    va="center",
+                    backgroundcolor="white",
+                )
+                draw(node[answer], below, depth + 1)
+        box = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": "grey"}
+        axes.text(x, -depth, text, ha="center", va="center", bbox=box, fontsize="small")
+
+    draw(rule.root, 0, 0)
+    return picture(f"{stem}_diagram", f"{name}. A missing answer counts as no.", axes, simulated)

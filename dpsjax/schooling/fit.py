@@ -120,7 +120,7 @@ class SchoolingFit(Fit):
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
     ) -> Outlook:
         """With the schedule for all from now on, less without. See `final_means` and `totals`."""
-        frame, tables = self._untreated_if_unsaid(frame), self._schedule(grant)
+        frame, tables = self.untreated_if_unsaid(frame), self._schedule(grant)
         given, without = (
             self.counterfactual(frame, tables=tables | {"entitled": np.full(2, x)})
             for x in (1.0, 0.0)
@@ -144,10 +144,10 @@ class SchoolingFit(Fit):
     def _scenarios(
         self, frame: pd.DataFrame | None, grant: Schedule
     ) -> tuple[pd.DataFrame, Scenarios]:
-        frame, likelihood = self.rows(self._untreated_if_unsaid(frame))
+        frame, likelihood = self.rows(self.untreated_if_unsaid(frame))
         return frame, Scenarios.of(likelihood.with_tables(self._schedule(grant)))
 
-    def _untreated_if_unsaid(self, frame: pd.DataFrame | None) -> pd.DataFrame | None:
+    def untreated_if_unsaid(self, frame: pd.DataFrame | None) -> pd.DataFrame | None:
         """For a place that has had no experiment."""
         name = self.schooling.settings.treatment
         return frame if frame is None or not name or name in frame else frame.assign(**{name: 0})

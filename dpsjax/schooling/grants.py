@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
 from dpsjax.settings import Settings
 from evaluation.errors import InputError
@@ -40,3 +40,14 @@ class Grant(Settings):
                 else:
                     of_sex[max(key - ages.start, 0) :] = amount
         return table
+
+
+class DesignSettings(Settings):
+    """Which schedules may be chosen, and for what."""
+
+    budget: PositiveFloat | None = None
+    objective: Literal["enrolment", "grades"] = "enrolment"
+    by: Literal["grade", "age"] | None = None
+    by_sex: bool = True
+    levels: tuple[int, ...] = ()
+    most: PositiveFloat | None = None

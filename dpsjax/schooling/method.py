@@ -102,8 +102,9 @@ class SchoolingEffects(Method):
         if not evidence.references:
             raise InputError("Borrowing needs a reference experiment, and there is none.")
         values, sizes = [], []
-        models = self.reference_models or [self.model] * len(evidence.references)
-        for model, reference in zip(models, evidence.references, strict=True):
+        origins = evidence.origins or range(len(evidence.references))
+        for origin, reference in zip(origins, evidence.references, strict=True):
+            model = self.reference_models[origin] if self.reference_models else self.model
             model = _with_treatment(model, reference.roles.treatment)
             model = model.with_wage_equation(reference.frame)
             sample = self._estimated(model, reference, evidence.seed, {})

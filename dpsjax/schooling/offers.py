@@ -58,6 +58,13 @@ class OfferSettings(Settings):
         if self.terminal_age > KINK + 1:
             raise InputError(f"With wages from a roster, terminal_age is at most {KINK + 1}.")
         earners = source.earners if isinstance(source, Roster) else earners_in(source)
+        return self._with_wages_of(earners)
+
+    def with_wages_refitted(self, rows: pd.DataFrame, weights: np.ndarray) -> Self:
+        return self._with_wages_of(earners_in(rows, weights))
+
+    def _with_wages_of(self, earners: pd.DataFrame) -> Self:
+        assert self.wage
         found = WageEquation.fit(earners, self.wage.earners_from_age, self.terminal_age)
         wage = self.wage.model_copy(update={"equation": found, "age_slope": found.age})
         return self.model_copy(update={"wage": wage})

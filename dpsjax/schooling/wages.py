@@ -63,6 +63,7 @@ class WageEquation(Settings):
         lasso = reduced_form.Lasso(unpenalised=free, cv=FOLDS).fit(
             sparse.hstack([sparse.csr_array(each) for each in blocks]),
             np.log(earners["earnings"].to_numpy(float)),
+            sample_weight=earners.get("weight"),
             groups=earners["household"],
         )
         found: dict[Any, Any] = dict(zip(names, lasso.coef_.tolist(), strict=True))

@@ -17,9 +17,10 @@ import pandas as pd
 import dpsjax
 import reduced_form
 from dpsjax.files import refuse_newer, spreadsheet_csv, strict_json, write_whole
-from evaluation import Context, Cost, InputError, Recommendation, Rule
+from evaluation import AveragedMethods, Context, Cost, InputError, Method, Recommendation, Rule
 from evaluation.firewall import SetAside
 from evaluation.rule import Picks, Predicted, Scaled, Where
+from evaluation.tree import Tree
 
 FORMAT = 1
 KIND = "dpsjax rules"
@@ -128,17 +129,34 @@ def load_rules(folder: str | Path, sha256: str | None = None) -> FrozenRules:
 def _state(rule: Rule) -> dict[str, Any] | None:
     """None for a rule that is a user's code, of which only the picks can be kept."""
     match rule:
-        case Where() | Picks():
+        case Where() | Picks() | Tree():
             return {"form": type(rule).__name__, **vars(rule)}
         case Scaled():
             inner = _state(rule.rule)
             return inner and {"form": "Scaled", "rule": inner, "share": rule.share}
         case Predicted(method=method):
-            name = type(method).__name__
-            ours = name in METHODS and getattr(METHODS[name], name) is type(method)
-            state = method.state() if ours else None
-            return state and {**vars(rule), "form": "Predicted", "method": name, "state": state}
+            state = _method_state(method)
+            return state and {**vars(rule), "form": "Predicted", **state}
     return None
+
+
+def _method_state(method: Method) -> dict[str, Any] | None:
+    name, state = type(method).__name__, None
+    if type(method) is AveragedMethods:
+        members = {x: _method_state(each) for x, each in method.methods.items()}
+        if all(members.values()):
+            state = {"members": members, "weights": method.weights.to_dict()}
+    elif name in METHODS and getattr(METHODS[name], name) is type(method):
+        state = method.state()
+    return state and {"method": name, "state": state}
+
+
+def _method(stored: dict[str, Any]) -> Method:
+    name, state = stored["method"], stored["state"]
+    if name != AveragedMethods.__name__:
+        return getattr(METHODS[name], name).from_state(state)
+    members = {x: _method(each) for x, each in state["members"].items()}
+    return AveragedMethods.from_state(state | {"members": members})
 
 
 def _thawed(state: dict[str, Any] | None) -> Rule | None:
@@ -146,13 +164,15 @@ def _thawed(state: dict[str, Any] | None) -> Rule | None:
         return None
     if state["form"] == "Where":
         return Where(state["text"])
+    if state["form"] == "Tree":
+        return Tree(state["root"])
     if state["form"] == "Picks":
         return Picks(state["id"], state["treat"], state["whole"])
     if state["form"] == "Scaled":
         inner = _thawed(state["rule"])
         return inner and Scaled(inner, state["share"])
     try:
-        method = getattr(METHODS[state["method"]], state["method"]).from_state(state["state"])
+        method = _method(state)
     except InputError:  # a library has changed; the picks still stand
         return None
     return Predicted(method, state["cutoff"], state["tie_share"])

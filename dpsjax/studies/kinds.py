@@ -10,7 +10,7 @@ import dpsjax
 import reduced_form
 from dpsjax.settings import Names, Settings, plain_errors
 from dpsjax.studies.study import Study
-from evaluation import InputError, Method, Rule
+from evaluation import AveragedMethods, InputError, Method, Rule
 from evaluation.errors import suggestion
 
 
@@ -20,6 +20,7 @@ class Kind(Settings):
     uses_target: ClassVar[bool] = False
     kind: str
     budget: NonNegativeFloat | None = None
+    tree: Names = ()
 
     @abstractmethod
     def build(self, study: Study, searching: Mapping[str, Any]) -> Method | Rule:
@@ -86,7 +87,7 @@ class Sps(Kind):
     def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
         schooling = study.without_roster(study.schooling_of(study.file.target))
         return dpsjax.SemiparametricEffects(
-            schooling, **self.model_dump(exclude={"kind", "budget"})
+            schooling, **self.model_dump(exclude=set(Kind.model_fields))
         )
 
 
@@ -96,7 +97,7 @@ class Dps(Kind):
     borrow: Names = ()
 
     def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
-        contexts = [study.file.target, *(study.file.reference if self.borrow else ())]
+        contexts = [study.file.target, *(study.reference_settings if self.borrow else ())]
         target, *references = (study.schooling_model(study.schooling_of(x)) for x in contexts)
         return dpsjax.SchoolingEffects(
             target,
@@ -108,7 +109,24 @@ class Dps(Kind):
         )
 
 
+class Average(Kind):
+    of: Names
+    select: bool = False
+
+    def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
+        members: dict[str, Any] = {}
+        for name in self.of:
+            if name not in study.file.methods or isinstance(
+                kind := read_kind(study, name), Average
+            ):
+                raise InputError(f"`of` names '{name}', which is no other method of the file.")
+            members[name] = kind.build(study, searching)
+        contexts = (each.context for each in study.reference_settings if each.context)
+        return AveragedMethods(members, context=next(contexts, None), select=self.select)
+
+
 KINDS: dict[str, type[Kind]] = {
+    "average": Average,
     "dps": Dps,
     "expert": Expert,
     "forest": Forest,

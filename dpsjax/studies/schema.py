@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from dpsjax.estimation.settings import EstimationSettings
+from dpsjax.schooling.grants import DesignSettings
 from dpsjax.settings import Names, Settings
 from evaluation import Cost, InputError
 
@@ -49,6 +50,7 @@ class FitFile(Settings):
     columns: ColumnSettings
     schooling: dict[str, Any]  # checked by SchoolingModel, once any table of pass rates is read
     estimation: EstimationSettings = EstimationSettings()
+    design: DesignSettings = DesignSettings()
 
 
 class EffectColumns(Settings):
@@ -93,10 +95,8 @@ class StudyColumns(Settings):
 class ContextSettings(DataSettings):
     columns: StudyColumns = StudyColumns()
     schooling: dict[str, Any] = {}
-
-
-class ReferenceSettings(ContextSettings):
     context: str | None = None
+    context_means: Names = ()
 
 
 class TargetSettings(ContextSettings):
@@ -142,7 +142,7 @@ class StudyFile(Settings):
     benchmark: str | None = None
     cost_blind: bool = False
     columns: StudyColumns = StudyColumns()
-    reference: list[ReferenceSettings] = []
+    reference: list[ContextSettings] = []
     target: TargetSettings
     cost: CostSettings | None = None
     methods: dict[str, dict[str, Any]] = {}  # each is checked by the settings of its kind

@@ -13,10 +13,11 @@ from dpsjax.studies.kinds import read_kind
 from dpsjax.studies.study import Study
 from evaluation import Comparison, Context, Experiment, InputError, Method, Recommendation, Rule
 from evaluation import recommend as recommend_rules
-from evaluation.comparison import ALWAYS_COMPARED, NOBODY
+from evaluation.comparison import ALWAYS_COMPARED
 from evaluation.cost import is_binary
 from evaluation.errors import suggestion
-from evaluation.recommendation import DEFAULT_HOLDOUT, NO_COST, Failures, noting
+from evaluation.ranking import NOBODY
+from evaluation.recommendation import DEFAULT_HOLDOUT, NO_COST, TREE, Failures, noting
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +35,8 @@ class Findings:
     @property
     def warnings(self) -> list[str]:
         found = [
-            f"The method '{x}' failed, and is left out: {why}" for x, why in self.failed.items()
+            f"The method '{x}' failed, and is left out: {why}"
+            for x, why in reasons(self.failures).items()
         ]
         advice = self.recommendation.advice
         for name, each in advice.items():
@@ -46,12 +48,12 @@ class Findings:
             ]
         return found + self.notes + (self.comparison.warnings if self.comparison else [])
 
-    @property
-    def failed(self) -> dict[str, str]:
-        return {
-            name: str(error) if isinstance(error, InputError) else repr(error)
-            for name, error in self.failures.items()
-        }
+
+def reasons(failures: Failures) -> dict[str, str]:
+    return {
+        x: str(error) if isinstance(error, InputError) else repr(error)
+        for x, error in failures.items()
+    }
 
 
 def recommend(
@@ -71,12 +73,13 @@ def recommend(
         raise InputError(f"{study.path} already has a method '{name}'.")
     chosen = list(dict.fromkeys(known if only is None else only))
     for name in [*chosen, *filter(None, [file.benchmark])]:
-        if name.removesuffix(NO_COST * (name not in chosen)) not in (*known, *ALWAYS_COMPARED):
+        method = name if name in chosen else name.removesuffix(NO_COST).removesuffix(TREE)
+        if method not in (*known, *ALWAYS_COMPARED):
             raise InputError(f"{study.path} has no method '{name}'. {suggestion(name, known)}")
     chosen = [name for name in chosen if name in known]
     if not chosen:
         raise InputError(f"{study.path} needs at least one [methods.NAME] table.")
-    frozen.file_stems([name + ending for name in chosen for ending in ("", NO_COST)])
+    frozen.file_stems([name + ending for name in chosen for ending in ("", NO_COST, TREE)])
     every_kind = {name: read_kind(study, name) for name in file.methods}
     kinds = {name: kind for name, kind in every_kind.items() if name in chosen}
     target, references = study.target(), study.references()
@@ -96,6 +99,7 @@ def recommend(
             budgets={
                 x: k.budget for x, k in kinds.items() if k.budget is not None and x in methods
             },
+            trees={x: k.tree for x, k in kinds.items() if k.tree and x in methods},
             cost_blind=file.cost_blind,
             seed=study.seed,
             failures=failures,

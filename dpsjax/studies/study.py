@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.studies.reading import Reader, words_in
-from dpsjax.studies.schema import ContextSettings, ReferenceSettings, StudyColumns, StudyFile
+from dpsjax.studies.schema import ContextSettings, StudyColumns, StudyFile
 from evaluation import Context, Cost, Experiment, Expression, InputError, columns, labels
-from evaluation.context import AFFECTED
+from evaluation.context import AFFECTED, as_names
 
 
 class Study(Reader[StudyFile]):
@@ -70,6 +70,10 @@ class Study(Reader[StudyFile]):
         named = self.named.model_copy(update={"after_treatment": after})
         return self._context(Experiment, self.target_rows, self.file.target, named, withheld or ())
 
+    @property
+    def reference_settings(self) -> list[ContextSettings]:
+        return self.file.reference
+
     def references(self) -> list[Experiment]:
         return [self._reference(each) for each in self.file.reference]
 
@@ -88,7 +92,7 @@ class Study(Reader[StudyFile]):
             columns.refuse_rows(self.target_rows, lacking, "It lacks the target's ids", "Add them.")
         return found
 
-    def _reference(self, settings: ReferenceSettings) -> Experiment:
+    def _reference(self, settings: ContextSettings) -> Experiment:
         named = self.columns_of(settings)
         frame = self.data(settings, [named.id, named.cluster, named.household])
         target = self.file.target
@@ -99,6 +103,10 @@ class Study(Reader[StudyFile]):
                     "Methods would see the outcomes that judge them: part the two with `where`."
                 )
                 columns.refuse_rows(frame, shared, "The reference overlaps the target", remedy)
+        return self.reference_from(frame, settings)
+
+    def reference_from(self, frame: pd.DataFrame, settings: ContextSettings) -> Experiment:
+        named = self.columns_of(settings)
         if settings.context:  # each was randomised on its own
             named = named.model_copy(update={"strata": (settings.context, *named.strata)})
         if named.id not in frame and not settings.columns.id:
@@ -126,9 +134,24 @@ class Study(Reader[StudyFile]):
         with self.naming(settings.path):
             if settings.where and settings is self.file.target:
                 _refuse_selection_on_outcomes(settings.where, named, settings.derive)
+            frame = _with_context_means(frame, settings, withheld)
             after = {x: why for x, why in withheld.items() if x in frame or x not in optional}
             roles = named.model_dump(exclude={"household"}) | {"after_treatment": after}
             return kind(frame, **roles, roster=roster)
+
+
+def _with_context_means(
+    frame: pd.DataFrame, settings: ContextSettings, withheld: Mapping[str, str]
+) -> pd.DataFrame:
+    context = columns.cell_codes(frame, as_names(settings.context))
+    for name in settings.context_means:
+        if name in withheld:
+            raise InputError(f"context_means uses '{name}', which {withheld[name]}.")
+        values = pd.Series(columns.numbers_with_gaps(frame, name))
+        frame = frame.assign(
+            **{f"mean_{name}": values.groupby(context).transform("mean").to_numpy()}
+        )
+    return frame
 
 
 def _other_form(common: Any, own: Any) -> bool:

@@ -1,0 +1,146 @@
+"""Rules ranked by their estimated gains, whichever experiments those come from."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evaluation.confidence_set import ConfidenceSet, Statistic, model_confidence_set
+from evaluation.estimates import Estimate, Linear
+
+EVERYONE, NOBODY = "everyone", "nobody"
+
+Gains = Mapping[str, Linear]
+
+
+class Options(NamedTuple):
+    level: float
+    statistic: Statistic
+    draws: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Contrast(Estimate):
+    """The left rule's welfare less the right's, for each person in the population."""
+
+    outcome: Estimate  # the same without the cost
+    bounds: tuple[float, float] | None = None  # with missing outcomes at their worst and best
+    missing: dict[str, int] = field(default_factory=dict)  # outcomes, by arm
+    warnings: list[str] = field(default_factory=list)
+
+
+class Ranking:
+    """`welfare` and `covariance` are measured from treating nobody."""
+
+    def __init__(
+        self,
+        outcome: Gains,
+        welfare: Gains,
+        share_treated: pd.Series,
+        degrees_of_freedom: Callable[[str, str], float],
+        options: Options,
+    ) -> None:
+        self._outcome, self._welfare, self._options = outcome, welfare, options
+        self._degrees_of, self.share_treated = degrees_of_freedom, share_treated
+        self.names, self.level = list(welfare), options.level
+        self.welfare = pd.Series({name: each.estimate for name, each in welfare.items()})
+        influences = np.array([each.influence for each in welfare.values()])
+        self.covariance = pd.DataFrame(influences @ influences.T, self.names, self.names)
+
+    def at_cost(self, multiple: float) -> "Ranking":
+        """The same rules, were treating to cost so many times as much."""
+        welfare = {
+            x: y.plus(self._welfare[x].plus(y, -1), multiple) for x, y in self._outcome.items()
+        }
+        return Ranking(self._outcome, welfare, self.share_treated, self._degrees_of, self._options)
+
+    @staticmethod
+    def pooled(parts: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
+        """The weighted mean of independent experiments, for the rules that all of them judged."""
+        names = [name for name in parts[0].names if all(name in each.names for each in parts)]
+        shares = np.divide(weights, sum(weights))
+
+        def mean(found: list[Linear]) -> Linear:
+            influences = [share * x.influence for share, x in zip(shares, found, strict=True)]
+            return Linear(float(shares @ [x.estimate for x in found]), np.concatenate(influences))
+
+        @functools.cache
+        def degrees(left: str, right: str) -> float:  # Welch's
+            contrasts = [each.contrast(left, right) for each in parts]
+            variances = (shares * [x.std_error for x in contrasts]) ** 2
+            noise = np.sum(variances**2 / [x.degrees_of_freedom for x in contrasts])
+            return float(variances.sum() ** 2 / noise) if noise else np.inf
+
+        return Ranking(
+            {name: mean([each._outcome[name] for each in parts]) for name in names},
+            {name: mean([each._welfare[name] for each in parts]) for name in names},
+            pd.Series(shares @ [each.share_treated[names] for each in parts], names),
+            degrees,
+            parts[0]._options,
+        )
+
+    def contrast(self, left: str, right: str) -> Contrast:
+        welfare, outcome = (
+            Estimate.of(of[left].plus(of[right], -1), self._degrees_of(left, right), self.level)
+            for of in (self._welfare, self._outcome)
+        )
+        return Contrast(**vars(welfare), outcome=outcome)
+
+    @functools.cached_property
+    def contrasts(self) -> pd.DataFrame:
+        """A row for each pair."""
+        return self._table(list(itertools.combinations(self.names, 2)))
+
+    def against(self, benchmark: str = NOBODY) -> pd.DataFrame:
+        """A row for each rule, the best first."""
+        ranked = self.welfare.sort_values(ascending=False, kind="stable").index
+        return self._table([(name, benchmark) for name in ranked])
+
+    @functools.cached_property
+    def confidence_set(self) -> ConfidenceSet:
+        freedom = [[self._degrees_of(left, right) for left in self.names] for right in self.names]
+        return model_confidence_set(
+            self.welfare,
+            self.covariance,
+            self._options.statistic,
+            level=self.level,
+            degrees_of_freedom=pd.DataFrame(freedom, self.names, self.names),
+            draws=self._options.draws,
+            seed=self._options.seed,
+        )
+
+    def summary(self) -> str:
+        shown = self.against().set_index("left")[["welfare", "std_error", "lower", "upper"]]
+        shown.insert(0, "share_treated", self.share_treated)
+        shown["set_p_value"] = self.confidence_set.p_values
+        table = shown.to_string(float_format="{:.4f}".format, index_names=False)
+        kept = ", ".join(map(str, self.confidence_set.included))
+        return f"{table}\n\nNot told apart from the best at {100 * self.level:g}%: {kept}"
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _table(self, pairs: list[tuple[str, str]]) -> pd.DataFrame:
+        def row(left: str, right: str) -> dict[str, Any]:
+            found = self.contrast(left, right)
+            bounds = zip(("worst_case", "best_case"), found.bounds or (), strict=False)
+            return {
+                "left": left,
+                "right": right,
+                "welfare": found.estimate,
+                "std_error": found.std_error,
+                "lower": found.conf_int[0],
+                "upper": found.conf_int[1],
+                "p_value": found.p_value,
+                "degrees_of_freedom": found.degrees_of_freedom,
+                "outcome": found.outcome.estimate,
+                "outcome_std_error": found.outcome.std_error,
+                **dict(bounds),
+            }
+
+        return pd.DataFrame(itertools.starmap(row, pairs))

@@ -1,0 +1,109 @@
+"""A rule that a ministry can print: the best tree of two questions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evaluation import columns, labels
+from evaluation.encoding import holds_categories
+from evaluation.errors import InputError
+from evaluation.rule import Advice, Rule
+
+MOST_CUTS = 255  # a column with more values is cut at this many quantiles
+
+# Whether to treat, or a question {"column", "at_most" or "equals", "yes", "no"}. A gap answers no.
+Node = bool | dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tree(Rule):
+    root: Node
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return sorted(_columns(self.root))
+
+    def advise(self, rows: pd.DataFrame) -> Advice:
+        return Advice(_treats(self.root, rows) * 1.0)
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self.root, ""))
+
+
+def best_tree(
+    rows: pd.DataFrame, gains: Any, covariates: Sequence[str], weights: np.ndarray | None = None
+) -> Tree:
+    """Of all trees of depth two or less, one whose treated rows have the largest sum of `gains`."""
+    gains = np.nan_to_num(np.asarray(gains, dtype=float)) * (1 if weights is None else weights)
+    if not covariates or gains.shape != (len(rows),):
+        raise InputError("A tree needs at least one covariate, and a gain for each row.")
+    ladders = [ladder for name in sorted(set(covariates)) for ladder in _ladders(rows, name)]
+    # A further question must gain more than rounding could.
+    toll = 1e-12 * np.abs(gains).sum()
+    best: tuple[float, Node] = max(gains.sum(), 0), bool(gains.sum() > 0)
+    for questions, rung in ladders:
+        totals = np.bincount(rung, gains, len(questions) + 1).cumsum()
+        sides = np.array([totals[:-1], totals[-1] - totals[:-1]])  # [yes or no, question]
+        values, nodes = sides.clip(0), (sides > 0).astype(object)
+        for others, other_rung in ladders:
+            shape = len(questions) + 1, len(others) + 1
+            table = np.bincount(rung * shape[1] + other_rung, gains, shape[0] * shape[1])
+            table = table.reshape(shape).cumsum(axis=0).cumsum(axis=1)[:, :-1]
+            yes = np.array([table[:-1], table[-1] - table[:-1]])
+            split = yes.clip(0) + (sides[..., None] - yes).clip(0) - toll
+            for side, at in zip(*np.nonzero(split.max(axis=2) > values + toll), strict=True):
+                second = split[side, at].argmax()
+                treat = bool(yes[side, at, second] > 0)
+                values[side, at] = split[side, at, second]
+                nodes[side, at] = others[second] | {"yes": treat, "no": not treat}
+        at = values.sum(axis=0).argmax()
+        if values[:, at].sum() > best[0] + toll:
+            best = values[:, at].sum(), questions[at] | {"yes": nodes[0, at], "no": nodes[1, at]}
+    return Tree(best[1])
+
+
+def question_of(node: dict[str, Any]) -> str:
+    if "equals" in node:
+        return f"Is {node['column']} {node['equals'] or 'missing'}?"
+    return f"Is {node['column']} at most {node['at_most']:.10g}?"
+
+
+def _ladders(rows: pd.DataFrame, name: str) -> list[tuple[list[dict[str, Any]], np.ndarray]]:
+    """Questions whose yeses are nested, with the first to which each row says yes."""
+    if holds_categories(columns.column(rows, name)):
+        keys = labels.keys(rows[name])
+        if len(set(keys)) > MOST_CUTS:
+            raise InputError(f"Column '{name}' has too many categories for a tree.")
+        return [([{"column": name, "equals": x}], (keys != x) * 1) for x in sorted(set(keys))]
+    values = columns.numbers_with_gaps(rows, name)
+    cuts = np.unique(known := values[~np.isnan(values)])
+    if len(cuts) > MOST_CUTS:
+        cuts = np.unique(np.quantile(known, np.linspace(0, 1, MOST_CUTS), method="lower"))
+    questions = [{"column": name, "at_most": cut} for cut in cuts.tolist()]
+    return [(questions, np.searchsorted(cuts, values))] * bool(questions)
+
+
+def _treats(node: Node, rows: pd.DataFrame) -> np.ndarray:
+    if isinstance(node, bool):
+        return np.full(len(rows), node)
+    if "equals" in node:
+        yes = labels.keys(columns.column(rows, node["column"])) == node["equals"]
+    else:
+        yes = columns.numbers_with_gaps(rows, node["column"]) <= node["at_most"]
+    return np.where(yes, _treats(node["yes"], rows), _treats(node["no"], rows))
+
+
+def _columns(node: Node) -> set[str]:
+    if isinstance(node, bool):
+        return set()
+    return {node["column"]} | _columns(node["yes"]) | _columns(node["no"])
+
+
+def _lines(node: Node, lead: str) -> list[str]:
+    if isinstance(node, bool):
+        return [lead + ("treat" if node else "do not treat")]
+    below = (line for answer in ("yes", "no") for line in _lines(node[answer], f"{answer}: "))
+    return [lead + question_of(node), *(f"  {line}" for line in below)]
