@@ -81,7 +81,7 @@ def test_a_hopeless_design_is_refused(problem, fit):
     with pytest.raises(InputError, match="budget: Input should be greater than 0"):
         dpsjax.design_schedule(fit, budget=0)
     with pytest.raises(InputError, match="a grant does not raise enrolment"):
-        dpsjax.design_schedule(problem.fit(starts=1, fixed={"grant_ratio": -1}))
+        dpsjax.design_schedule(problem.fit(starts=1, fixed={"grant_ratio": -1, "wage": 0.003}))
 
 
 def test_the_design_command_by_age(fit, tmp_path):
@@ -114,7 +114,7 @@ def test_a_draw_equals_a_fit_to_repeated_rows_with_its_own_first_stages(compilat
     stages = {"wage": {"from_roster": True}, "pass_rates": {"passed": "passed_last_year"}}
     model = dpsjax.SchoolingModel(**ONE_TYPE | stages)
     problem = dpsjax.Problem(model, children, choice="enrolled", cluster="village")
-    fit, seen, compiled = problem.fit(starts=1), [], []
+    fit, seen, compiled = problem.fit(), [], []
 
     def statistic(of):
         seen.append(of)
@@ -126,7 +126,8 @@ def test_a_draw_equals_a_fit_to_repeated_rows_with_its_own_first_stages(compilat
     assert compiled[2] == compiled[-1]
     drawn = next(each for each in seen if each.mean_effect == found.draws.at[0, "mean_effect"])
     repeated = children.loc[children.index.repeat(found.counts(0).astype(int))]
-    explicit = dpsjax.Problem(drawn.schooling, repeated, choice="enrolled").fit(starts=1)
+    explicit = dpsjax.Problem(drawn.schooling, repeated, choice="enrolled")
+    explicit = explicit.fit(starts=1, start=fit.params)
     assert_allclose(found.draws.loc[0, list(fit.params)], explicit.theta, atol=2e-3)
     assert found.draws.at[0, "mean_effect"] == pytest.approx(explicit.mean_effect, abs=1e-5)
 
