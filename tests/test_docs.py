@@ -30,7 +30,8 @@ def test_the_schooling_sample_converges():
 
 
 def test_the_study_sample_finds_the_best_rule_without_jax():
-    script = "from tests.test_docs import *; run_samples('docs/studies.md'); sys.exit('jax' in sys.modules)"
+    script = "from tests.test_docs import *; run_samples('docs/studies.md'); "
+    script += "sys.exit('jax' in sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
