@@ -1,6 +1,7 @@
 """Ids and categories as keys that match between files, and random draws that depend on them."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,6 +16,11 @@ def keys(values: pd.Series | pd.Index) -> np.ndarray:
     text = pd.Series([str(int(x) if isinstance(x, bool) else x) for x in distinct.tolist()])
     text = text.astype(str).str.strip().str.replace(WHOLE_NUMBER, r"\1\2", regex=True)
     return np.append(text.to_numpy(dtype=object), "")[codes]
+
+
+def folded(name: str) -> str:
+    """A column's name, whatever its case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
 
 def lottery(names: Iterable[str], seed: int, purpose: str) -> np.ndarray:

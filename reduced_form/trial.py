@@ -93,7 +93,7 @@ def _matching(
         matches = (
             [pattern]
             if pattern in frame
-            else [x for x in names if fnmatchcase(x.casefold(), pattern.casefold())]
+            else [x for x in names if fnmatchcase(labels.folded(x), labels.folded(pattern))]
         )
         if not matches:
             raise InputError(f"No column matches '{pattern}'. {suggestion(pattern, frame.columns)}")

@@ -1,7 +1,6 @@
 """Reads a table from a file of any format."""
 
 import functools
-import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Literal
@@ -11,6 +10,7 @@ import pandas as pd
 
 from evaluation import value_labels
 from evaluation.errors import InputError, suggestion
+from evaluation.labels import folded
 from evaluation.reading import layout
 from evaluation.reading.delimited import read_delimited
 from evaluation.reading.values import typed
@@ -34,7 +34,7 @@ def read_table(
     A header that differs from one of `names` only in case or spacing takes that name. Columns in
     `ids` keep every digit. Rows are labelled as the file's own program numbers them.
     """
-    path, folded_ids = Path(path), set(map(_folded, ids))
+    path, folded_ids = Path(path), set(map(folded, ids))
     if decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark is a point or a comma, not '{decimal}'.")
     labels: Labels = {}
@@ -47,16 +47,14 @@ def read_table(
             frame = _widened(frame).rename(columns=layout.as_text)
             frame.index = pd.RangeIndex(1, len(frame) + 1)
         else:
-            frame, likely = read_delimited(path, lambda name: _folded(name) in folded_ids)
+            frame, likely = read_delimited(path, lambda name: folded(name) in folded_ids)
         if frame.columns.has_duplicates:
             raise InputError(
                 f"It has two columns named '{frame.columns[frame.columns.duplicated()][0]}'."
             )
         if len(frame) > MOST_ROWS or frame.shape[1] > MOST_COLUMNS:
             raise InputError(f"The limits are {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns.")
-        frame = typed(
-            frame, [x for x in frame.columns if _folded(x) in folded_ids], decimal, likely
-        )
+        frame = typed(frame, [x for x in frame.columns if folded(x) in folded_ids], decimal, likely)
     except (MemoryError, ImportError):
         raise
     except Exception as error:  # each format's library has errors of its own
@@ -71,15 +69,11 @@ def read_table(
     return value_labels.renamed(frame, _spellings(frame.columns, [*names, *ids]))
 
 
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
-
-
 def _spellings(found: Iterable[str], wanted: Collection[str]) -> dict[str, str]:
     """Only where one column and one wanted name fold alike."""
     columns, names = (pd.Series(sorted(set(each)), dtype=object) for each in (found, wanted))
     unique = (
-        x.set_axis(x.map(_folded))[lambda y: ~y.index.duplicated(keep=False)]
+        x.set_axis(x.map(folded))[lambda y: ~y.index.duplicated(keep=False)]
         for x in (columns, names)
     )
     return dict(pd.concat(unique, axis=1, join="inner").to_numpy())
@@ -98,7 +92,7 @@ def _sheet(path: Path, sheet: str | None, names: Collection[str]) -> pd.DataFram
     )
     if sheet is not None and sheet not in sheets:
         raise InputError(f"It has no sheet '{sheet}'. {suggestion(sheet, sheets)}")
-    wanted, headers, faults = set(map(_folded, names)), {}, []
+    wanted, headers, faults = set(map(folded, names)), {}, []
     for name, cells in sheets.items():
         try:
             if sheet in (None, name):
@@ -108,7 +102,7 @@ def _sheet(path: Path, sheet: str | None, names: Collection[str]) -> pd.DataFram
     if not headers:
         raise faults[0]
     matches = {
-        name: len(wanted & {_folded(str(cell)) for cell in sheets[name].iloc[at]})
+        name: len(wanted & {folded(str(cell)) for cell in sheets[name].iloc[at]})
         for name, at in headers.items()
     }
     best = [name for name, count in matches.items() if count == max(matches.values())]
