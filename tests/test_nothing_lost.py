@@ -20,7 +20,10 @@ from tests.test_studies import write  # noqa: F401
 def test_a_stopped_fit_resumes_to_the_same_numbers(tmp_path, unbroken, stop):
     study, out = unbroken / "fit.toml", tmp_path
     command = [sys.executable, "-m", "dpsjax", "fit", study, "--out", out]
+    # A job in the background ignores Ctrl-C, and so would its child.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
     while not list(out.glob("finished-starts/start-*")):
         assert process.poll() is None
         time.sleep(0.02)

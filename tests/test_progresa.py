@@ -43,7 +43,7 @@ def test_two_seeds_agree_and_the_report_is_frank(tmp_path):
     assert fit.converged
     assert abs(fit.loglik - other.loglik) < 0.05
     assert abs(fit.mean_effect - other.mean_effect) < 0.001
-    report = fit_report(fit, simulated=False, true_effect=None)
+    report = fit_report(fit, simulated=False)
     effects = report.parts[0].frame.set_index("source")["effect"]
     assert_allclose(effects["Experiment, difference in means"], 0.03978825, atol=1e-8)
     assert any("misspecified" in warning for warning in report.warnings)
