@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -92,14 +92,9 @@ def recommend(
                 continue
             fit = method.fitted_apart(evidence, cost)
             keep(name, Rule.from_method(fit))
-            if name in trees and (predictions := found.advice[name].predictions) is not None:
+            if name in trees:
                 with noting(name + TREE, failures):
-                    keep(
-                        name + TREE,
-                        best_tree(
-                            target.covariates(), predictions["gain"], trees[name], target.weight
-                        ),
-                    )
+                    keep(name + TREE, _tree_of(found.advice[name], target, trees[name]))
             if cost_blind:
                 with noting(name + NO_COST, failures):
                     blind = fit.without_cost() or method.fitted_apart(evidence, Cost())
@@ -143,6 +138,12 @@ def _refuse_misuse(
             raise InputError(f"The budget of '{name}' must not be negative.")
         if not cost:
             raise InputError(f"'{name}' has a budget, but no cost is given.")
+
+
+def _tree_of(advice: Advice, target: Context, covariates: Sequence[str]) -> Rule:
+    assert advice.predictions is not None
+    tree = best_tree(target.covariates(), advice.predictions["gain"], covariates, target.weight)
+    return replace(tree, unsupported=advice.unsupported)
 
 
 def _typical_costs(rows: pd.DataFrame, evidence: Evidence, cost: Cost) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from evaluation import columns, labels
 from evaluation.encoding import holds_categories
 from evaluation.errors import InputError
+from evaluation.method import Caution
 from evaluation.rule import Advice, Rule
 
 MOST_CUTS = 255  # a column with more values is cut at this many quantiles
@@ -21,13 +22,15 @@ Node = bool | dict[str, Any]
 @dataclass(frozen=True)
 class Tree(Rule):
     root: Node
+    unsupported: bool = False  # as the predictions were to which it was fitted
 
     @property
     def columns(self) -> Sequence[str]:
         return sorted(_columns(self.root))
 
     def advise(self, rows: pd.DataFrame) -> Advice:
-        return Advice(_treats(self.root, rows) * 1.0)
+        doubt = Caution("It was fitted to unsupported predictions.", unsupported=True)
+        return Advice(_treats(self.root, rows) * 1.0, [doubt] * self.unsupported)
 
     def __str__(self) -> str:
         return "\n".join(_lines(self.root, ""))

@@ -183,6 +183,16 @@ def test_several_references_and_a_file_of_picks(write, tmp_path):
     assert cells.filter(like="people").to_numpy().sum() == len(other) + len(trial(120, seed=1))
 
 
+def test_missing_outcomes_are_counted_by_arm_in_both_places(write, tmp_path):
+    old = pd.read_csv(tmp_path / "old.csv")
+    lost = old.groupby("treated").cumcount() < 2 + old.treated
+    old.assign(enrolled=old.enrolled.mask(lost)).to_csv(tmp_path / "old.csv", index=False)
+    target = NEW.assign(enrolled=NEW.enrolled.mask((NEW.village == 4) & (NEW.male == 1)))
+    found = dpsjax.run_study(write(target=target), tmp_path)
+    assert "missing for 3 treated and 2 control rows" in found.warnings[0]
+    assert results(tmp_path)["sample"]["treated"]["missing_outcome"] == target.enrolled.isna().sum()
+
+
 def test_users_text_stays_text(write, tmp_path):
     name = "=<b>$x_%</b>"
     text = STUDY.replace("[methods.teens]", f'[methods."{name}"]') + '[report]\nby = ["age", "@Z_"]'
@@ -246,4 +256,4 @@ def test_rules_of_format_1_open_and_advise_as_they_did():
         # Under new ids, only a rule that opened whole can answer.
         renamed = rows if name == "ministry" else rows.assign(child=-rows.child)
         assert_allclose(rule(renamed), stored["treat"], atol=1e-9)
-    assert len(rules.rules) == 12
+    assert len(rules.rules) == 17

@@ -11,7 +11,7 @@ from dpsjax.studies.stages import reasons
 
 DESCRIPTIVE = (
     "The pooled errors and confidence set are descriptive. They take the contexts as independent, "
-    "but each one's outcomes also trained the others' rules. Each context's own report is exact."
+    "but each one's outcomes also trained the others' rules. Their own reports are not affected."
 )
 
 

@@ -165,7 +165,7 @@ def _thawed(state: dict[str, Any] | None) -> Rule | None:
     if state["form"] == "Where":
         return Where(state["text"])
     if state["form"] == "Tree":
-        return Tree(state["root"])
+        return Tree(state["root"], state["unsupported"])
     if state["form"] == "Picks":
         return Picks(state["id"], state["treat"], state["whole"])
     if state["form"] == "Scaled":

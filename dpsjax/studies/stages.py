@@ -116,6 +116,12 @@ def recommend(
     }
     sha256, moved = frozen.write_rules(frozen.freeze(found, target, record), folder, final)
     notes = [f"The rules of an earlier run were moved to {moved}."] * bool(moved)
+    gaps = np.concatenate([[], *(each.treated[np.isnan(each.outcome)] for each in references)])
+    if len(gaps):
+        notes.append(
+            f"In the reference the outcome is missing for {gaps.sum():,.0f} treated and "
+            f"{len(gaps) - gaps.sum():,.0f} control rows, which are left out."
+        )
     if study.named.treatment and not target.roles.treatment:
         notes.append(
             f"Nobody in the target has '{study.named.treatment}' set, so all count as untreated."
