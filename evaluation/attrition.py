@@ -26,12 +26,9 @@ class Attrition:
         freedom = design.degrees_of_freedom(np.ones(len(design.weight)))
         self.test = Estimate.of(design.difference(gap[design.used]), freedom)
         seen = experiment.outcome[observed.used]
-        paid = experiment.covariates()[design.used][design.treated]
-        self._extremes = np.array(
-            [np.nan_to_num(experiment.outcome[design.used], nan=x) for x in (min(seen), max(seen))]
-        )
-        for values in self._extremes:
-            values[design.treated] -= cost(paid, values[design.treated])
+        rows, outcome = experiment.covariates()[design.used], experiment.outcome[design.used]
+        filled = (np.nan_to_num(outcome, nan=x) for x in (seen.min(), seen.max()))
+        self._extremes = np.array([cost.net(rows, each, design.treated) for each in filled])
 
     def bounds(self, differences: np.ndarray) -> tuple[float, float] | None:
         """Each missing outcome is put at whichever end of the observed range hurts, or helps."""

@@ -114,7 +114,7 @@ class AveragedMethods(Method):
         guesses = [each["untreated"] for each in tables if "untreated" in each]
         guess = _mixed(np.reshape(guesses, (-1, len(rows))).T, np.ones(len(guesses)))
         guess = np.nan_to_num(guess, nan=outcome.mean())
-        net = outcome - design.treated * cost(rows, outcome) - guess
+        net = cost.net(rows, outcome, design.treated) - guess
         scores = design.sign * design.weight * net * len(rows)
         gains = np.column_stack([each["gain"] for each in tables])
         return gains, scores, target.unit_keys[design.used]

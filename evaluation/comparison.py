@@ -56,9 +56,7 @@ class Comparison(Ranking):
         self._used = {name: each[design.used] for name, each in self.treat.items()}
 
         outcome = experiment.outcome[design.used]
-        net = outcome.copy()
-        paid = np.flatnonzero(design.used)[design.treated]
-        net[design.treated] -= cost(experiment.covariates().iloc[paid], outcome[design.treated])
+        net = cost.net(experiment.covariates()[design.used], outcome, design.treated)
         predict = Adjustment(experiment, design, adjust, regressor, seed) if adjust else None
         untreated = predict(outcome, arm=False) if predict else None
 
@@ -127,8 +125,11 @@ def compare(
     """Treating everyone and nobody are added. The options are those of `Comparison`."""
     for name, rule in rules.items():
         experiment.refuse_withheld(rule.columns, f"The rule '{name}'")
-    treat = {name: rule(experiment.covariates()) for name, rule in rules.items()}
-    return Comparison(treat, experiment, cost or Cost(), **options)
+    advice = {name: rule.advise(experiment.covariates()) for name, rule in rules.items()}
+    treat = {name: each.treat for name, each in advice.items()}
+    found = Comparison(treat, experiment, cost or Cost(), **options)
+    found.warnings[:0] = [x.about(name) for name, each in advice.items() for x in each.cautions]
+    return found
 
 
 def contrast(

@@ -135,6 +135,12 @@ class Cost:
         columns.refuse_rows(rows, wrong, "The cost is no finite number", "Check its columns.")
         return total
 
+    def net(self, rows: pd.DataFrame, outcome: np.ndarray, treated: np.ndarray) -> np.ndarray:
+        """The outcome, less the cost for those who are treated."""
+        found = outcome.copy()
+        found[treated] -= self(rows[treated], outcome[treated])
+        return found
+
     def expected(self, rows: pd.DataFrame, mean: np.ndarray | float, binary: bool) -> np.ndarray:
         """Exact for a 0/1 outcome, and for a cost that is linear in the outcome."""
         return mean * self(rows, 1) + (1 - mean) * self(rows, 0) if binary else self(rows, mean)

@@ -56,9 +56,8 @@ def _pooled(experiment: Experiment, prefix: str, names: Sequence[str], cost: Cos
     used = used[np.argsort(experiment.id_keys[used], kind="stable")]  # whatever the file's order
     rows, treated = experiment.covariates().iloc[used], experiment.treated[used]
     outcome, weight = experiment.outcome[used], weight[used]
-    net_outcome = outcome.copy()
     try:
-        net_outcome[treated] -= cost(rows[treated], outcome[treated])
+        net_outcome = cost.net(rows, outcome, treated)
         rows = pd.DataFrame({name: columns.column(rows, name) for name in names}, rows.index)
     except InputError as error:
         raise InputError(f"In the reference: {error}") from None

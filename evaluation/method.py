@@ -16,6 +16,9 @@ class Caution(NamedTuple):
     text: str
     unsupported: bool = False  # the evidence does not carry the predictions at all
 
+    def about(self, rule: str) -> str:
+        return f"'{rule}'{' is unsupported' * self.unsupported}: {self.text}"
+
 
 class Method(ABC):
     """Write `fit` and `predict`. The rest is optional."""

@@ -269,3 +269,9 @@ def test_the_outcomes_unit_and_the_order_of_columns_change_nothing():
     other = FRAME.assign(enrolled=FRAME.enrolled * 1e6, male_too=FRAME.male * 1e-6).iloc[:, ::-1]
     scaled = contrast(TEENS, GIRLS, experiment(other), COST, adjust=["male_too", "age"])
     assert_allclose(np.divide(scaled.conf_int, 1e6), plain.conf_int)
+
+
+def test_people_whom_a_rule_cannot_advise_are_counted():
+    frame = FRAME.assign(male=FRAME.male.mask(FRAME.child < 4))
+    (warning,) = contrast(GIRLS, NOBODY, experiment(frame)).warnings
+    assert warning.startswith(f"'left': 3 of {len(frame)} people have a gap")

@@ -41,11 +41,7 @@ class Findings:
         advice = self.recommendation.advice
         for name, each in advice.items():
             said = advice[name.removesuffix(NO_COST)].cautions if name.endswith(NO_COST) else []
-            found += [
-                f"'{name}'{' is unsupported' * caution.unsupported}: {caution.text}"
-                for caution in each.cautions
-                if caution not in said
-            ]
+            found += [caution.about(name) for caution in each.cautions if caution not in said]
         return found + self.notes + (self.comparison.warnings if self.comparison else [])
 
 
