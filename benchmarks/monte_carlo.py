@@ -4,7 +4,7 @@
     python -m benchmarks.monte_carlo RESULTS.jsonl --first 1000 --draws 60 --priors 0.5 1.5 4.5 none
 
 The second line is how the default was chosen, on draws of its own. Each draw keeps 10,000 children
-and redraws their types and enrolment. "demo" uses the demo's invented children and parameters;
+and redraws their types and enrolment. "demo" uses invented children and parameters;
 "progresa" uses whole PROGRESA villages and the default fit to all of PROGRESA. Finished draws are
 kept in RESULTS.jsonl and are not repeated.
 """

@@ -25,10 +25,10 @@ Part = Table | Picture | Section
 def study_report(study: Study, findings: Findings) -> Report:
     by, male = default_columns(study, findings.target), study.file.schooling.get("male", "male")
     groups = Groups(findings.target, by, male if study.file.schooling else None) if by else None
-    comparison = findings.comparison
+    comparison, rules = findings.comparison, _rules(findings)
     results: dict[str, Any] = {
         "rules_sha256": findings.sha256,
-        "methods": _rules(findings).set_index("rule").to_dict("index"),
+        "methods": rules.set_index("rule").to_dict("index"),
         "failures": reasons(findings.failures),
         "seen": {"people": len(findings.recommendation.set_aside.ids)},
     }
@@ -38,7 +38,7 @@ def study_report(study: Study, findings: Findings) -> Report:
         warnings=findings.warnings,
         parts=[
             *(ranking.parts(findings, comparison) if comparison else ()),
-            *_who_is_treated(findings, groups),
+            *_who_is_treated(findings, rules, groups),
             *_predictions(findings, groups),
             Section(
                 "The frozen rules",
@@ -90,25 +90,29 @@ def _rules(findings: Findings) -> pd.DataFrame:
     return ranked.assign(unsupported=ranked["unsupported"].eq(True))
 
 
-def _who_is_treated(findings: Findings, groups: Groups | None) -> Iterable[Part]:
+def _who_is_treated(
+    findings: Findings, rules: pd.DataFrame, groups: Groups | None
+) -> Iterable[Part]:
     advice = findings.recommendation.advice
+    stems = file_stems(list(advice))
     yield Section("Who each rule treats")
     if groups:
         rates = groups.means({name: each.treat for name, each in advice.items()})
         yield study_figures.treatment_rates(rates, groups.by, findings.simulated)
-    for name, stem in file_stems(list(advice)).items():
+    for name, stem in stems.items():
         if isinstance(rule := findings.recommendation.rules[name], Tree):
             yield study_figures.tree(name, stem, rule, findings.simulated)
-    table = _rules(findings).filter(["rule", "share_treated", "predicted_welfare", "unsupported"])
+    table = rules.filter(["rule", "share_treated", "predicted_welfare", "unsupported"])
     note = (
         "Predicted welfare is what the method itself expects of its rule, beyond treating nobody. "
         "A rule is unsupported when the evidence does not carry its predictions."
     )
     title = "What each method expects"
     yield Table("rules", title, table[table["rule"].isin(advice)], note, bool(findings.comparison))
-    for name, stem in file_stems(list(advice)).items() if groups else ():
-        assert groups
-        note = "The share is of the group's people; treated is the rule's rate among them."
+    if groups is None:
+        return
+    note = "The share is of the group's people; treated is the rule's rate among them."
+    for name, stem in stems.items():
         table = groups.rates(advice[name].treat)
         yield Table(f"{stem}_treated", f"{name}: treatment rates", table, note, folded=True)
 

@@ -1,4 +1,4 @@
-"""Simulated children of a village-randomised grant, for the demo and the benchmarks."""
+"""Simulated children of a village-randomised grant, drawn from the schooling model itself."""
 
 from collections.abc import Mapping
 

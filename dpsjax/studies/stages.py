@@ -40,7 +40,8 @@ class Findings:
         ]
         advice = self.recommendation.advice
         for name, each in advice.items():
-            said = advice[name.removesuffix(NO_COST)].cautions if name.endswith(NO_COST) else []
+            with_cost = advice.get(name.removesuffix(NO_COST), each)  # it may have failed
+            said = [] if with_cost is each else with_cost.cautions
             found += [caution.about(name) for caution in each.cautions if caution not in said]
         return found + self.notes + (self.comparison.warnings if self.comparison else [])
 
