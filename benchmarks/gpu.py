@@ -1,41 +1,60 @@
-"""A million distinct children on a GPU, beside plain JAX on as many as it can hold.
+"""All that is tuned for a GPU, in one command.
 
-python -m benchmarks.gpu
+    python -m benchmarks.gpu [CHILDREN]
+
+A million distinct children beside plain JAX on as many as it can hold; a default fit and a
+bootstrap on PROGRESA, with and without batches; and a kernel regression.
 """
+
+import sys
+import tempfile
+from unittest import mock
 
 import jax
 import numpy as np
 
-from benchmarks.speed import distinct_children, our_step, plain_step, seconds, show
-
-MILLION = 1_000_000
-
-
-def median_seconds(step):
-    step()
-    return np.median([seconds(step) for _ in range(30)])
+import dpsjax
+from benchmarks import kernel, progresa
+from benchmarks.speed import distinct_children, our_step, plain_step, show
+from benchmarks.timing import medians, timed
+from dpsjax.engine import tiles
 
 
-def main():
-    device = jax.devices()[0]
-    children = distinct_children(MILLION)
-    step = our_step(children)
-    ours = median_seconds(step)
-    peak = device.memory_stats()["peak_bytes_in_use"] / 2**30
-    print(f"{device.device_kind}: {ours * 1e3:.2f} ms for a million children, {peak:.2f} GiB on it")
-    count = MILLION
+def beside_plain(total):
+    children, count = distinct_children(total), total
+    (ours,) = medians(our_step(children), rounds=30)
+    peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", np.nan) / 2**30
+    print(f"{total:,} children: {ours * 1e3:.2f} ms, {peak:.2f} GiB on the first device")
     while True:
         try:
             plain = plain_step(children.iloc[:count])
-            took = median_seconds(plain)
+            (took,) = medians(plain, rounds=10)
             break
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             count //= 2
     np.testing.assert_allclose(our_step(children.iloc[:count])()[0], plain()[0], rtol=1e-9)
-    show(f"A million children (plain scaled from {count:,})", took * MILLION / count, ours, 10)
+    show(f"The same (plain scaled from {count:,})", took * total / count, ours, 10)
+
+
+def starts_and_draws(together):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(tiles, "MOST_TOGETHER", together),
+    ):
+        problem = progresa.problem(folder)
+        fit, cold = timed(problem.fit)
+        warm, draws = timed(problem.fit)[1], timed(dpsjax.bootstrap, problem, fit)[1]
+    print(
+        f"Batches of up to {together}: a fit {cold:.1f} s and again {warm:.1f} s, 200 draws "
+        f"{draws:.1f} s; log-likelihood {fit.loglik:.3f}, mean effect {fit.mean_effect:.5f}"
+    )
 
 
 if __name__ == "__main__":
-    main()
+    print(jax.local_devices()[0].device_kind, "x", jax.local_device_count())
+    beside_plain(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
+    for together in (tiles.MOST_TOGETHER, 1):
+        starts_and_draws(together)
+    kernel.large()

@@ -6,7 +6,6 @@ No two rows tie. np gets one start; we run our default of four, and then one.
 """
 
 import functools
-import time
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from scipy.special import expit
 
 import dpsjax
 from benchmarks.peers_in_r import run_r
-from benchmarks.timing import medians
+from benchmarks.timing import medians, timed
 
 NP = """
 suppressMessages(library(np)); options(np.messages = FALSE)
@@ -43,10 +42,14 @@ def main():
                 f"  np {peer[0]:.1f} s: {peer[0] / four:.0f}x and {peer[0] / one:.0f}x; our error "
                 f"less its: {fits[0].cv_error_ - peer[1]:.1e}, {fits[1].cv_error_ - peer[1]:.1e}"
             )
-    rows, start = children(30_000), time.perf_counter()
-    dpsjax.KernelRegression("ccu").fit(rows.iloc[:, :3], rows.y)
-    print(f"30,000 rows, degree 0, with compiling: {time.perf_counter() - start:.1f} s")
+
+
+def large():
+    rows = children(30_000)
+    seconds = timed(dpsjax.KernelRegression("ccu").fit, rows.iloc[:, :3], rows.y)[1]
+    print(f"Kernel bandwidths for 30,000 rows, degree 0, with compiling: {seconds:.1f} s")
 
 
 if __name__ == "__main__":
     main()
+    large()

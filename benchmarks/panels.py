@@ -1,6 +1,6 @@
 """Recovery and coverage on simulated, unbalanced panels with two types.
 
-    python -m benchmarks.panels [--draws 300]
+    python -m benchmarks.panels [--draws 300] [--scheduler ADDRESS]
 
 People work or stay at home for 6 to 12 years. Wages are seen only in work, and experience grows
 with a chance that is estimated from the moves. Each fit has the default settings.
@@ -60,25 +60,13 @@ def panel(seed):
     return drawn[drawn["period"] < 6 + drawn["id"] % 7]
 
 
-def one_draw(seed):
-    fit = dpsjax.Problem(MODEL, panel(seed), choice="choice", person="id", moves="score").fit()
-    return fit.table().assign(
-        miss=lambda x: x["estimate"] - pd.Series(TRUTH), converged=fit.converged
-    )
+def fit_of_draw(seed):
+    return dpsjax.Problem(MODEL, panel(seed), choice="choice", person="id", moves="score").fit()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=300)
-    found = pd.concat(map(one_draw, range(parser.parse_args().draws)))
-    found["covers"] = found["miss"].abs() <= 1.96 * found["std_error"]
-    table = found.groupby("parameter", sort=False).agg(
-        bias=("miss", "mean"),
-        spread=("miss", "std"),
-        std_error=("std_error", "mean"),
-        covers=("covers", "mean"),
-    )
-    print(
-        table.round(4),
-        f"\nAll: {found['covers'].mean():.1%}; converged: {found['converged'].mean():.1%}",
-    )
+    parser.add_argument("--scheduler", help="a Dask scheduler's address")
+    found = dpsjax.monte_carlo(fit_of_draw, TRUTH, **vars(parser.parse_args()))
+    print(found, f"All intervals: {found.covers.mean(axis=None):.1%}", sep="\n")

@@ -3,22 +3,16 @@
 python -m benchmarks.resampling
 """
 
-import time
-
 import numpy as np
 
 import dpsjax
 from benchmarks import progresa
+from benchmarks.timing import timed
 from dpsjax.schooling.design import Schedules
 from dpsjax.schooling.grants import DesignSettings
 from dpsjax.schooling.lifetime import COST, ENROLMENT
 
 HISTORY = {"before": "grade_1997", "after": "grade", "if_enrolled": "enrolled_1997"}
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
 
 
 def problem_of(children):

@@ -8,8 +8,6 @@ evaluations times the step measured in this run.
 
 import argparse
 import json
-import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,15 +18,10 @@ import jax
 import numpy as np
 
 from benchmarks import plain_jax, progresa
+from benchmarks.timing import medians, peak_gib, python
 
 PLAIN_EVALUATIONS = 713
 ROUNDS, CALLS_A_ROUND, PROCESSES = 15, 40, 3
-
-
-def seconds(function):
-    began = time.perf_counter()
-    function()
-    return time.perf_counter() - began
 
 
 def distinct_children(count=None):
@@ -57,13 +50,10 @@ def our_step(children):
 
 
 def side_by_side(children):
-    """Median seconds of each, in alternating rounds so that both meet the same noise."""
+    """Median seconds of each."""
     plain, ours = plain_step(children), our_step(children)
     np.testing.assert_allclose(ours()[0], plain()[0], rtol=1e-9)
-    rounds = [
-        (seconds(plain), [seconds(ours) for _ in range(CALLS_A_ROUND)]) for _ in range(ROUNDS)
-    ]
-    return tuple(float(np.median(times)) for times in zip(*rounds, strict=True))
+    return medians(plain, ours, rounds=ROUNDS, calls=(1, CALLS_A_ROUND))
 
 
 def show(work, plain, ours, target):
@@ -82,13 +72,9 @@ def whole_process(estimation, seed):
     """Seconds for `dpsjax fit` with no compiled code or fonts cached, and its results."""
     with tempfile.TemporaryDirectory() as directory:
         study, out = progresa.write_study(directory, estimation), Path(directory, "out")
-        command = [sys.executable, "-m", "dpsjax", "fit", study, "--out", out, "--seed", str(seed)]
-        environment = os.environ | dict.fromkeys(
-            ["JAX_COMPILATION_CACHE_DIR", "XDG_CACHE_HOME"], directory
-        )
-        took = seconds(
-            lambda: subprocess.run(command, env=environment, check=True, capture_output=True)
-        )
+        took = python("-m", "dpsjax", "fit", study, "--out", out, "--seed", seed, caches=directory)[
+            0
+        ]
         results = json.loads((out / "results.json").read_text())
     if not results["converged"]:
         raise RuntimeError("The fit did not converge, so its time does not count.")
@@ -101,13 +87,10 @@ def whole_process(estimation, seed):
 
 def fits(full_baseline):
     if full_baseline:
-        plain = seconds(
-            lambda: subprocess.run([sys.executable, plain_jax.__file__, "fit"], check=True)
-        )
+        with tempfile.TemporaryDirectory() as directory:
+            plain = python(plain_jax.__file__, "fit", caches=directory).seconds
     else:
-        step = plain_step(progresa.children())
-        step()
-        plain = PLAIN_EVALUATIONS * np.median([seconds(step) for _ in range(ROUNDS)])
+        plain = PLAIN_EVALUATIONS * medians(plain_step(progresa.children()), rounds=ROUNDS)[0]
     start = "\n".join(f'"{name}" = {value}' for name, value in plain_jax.START.items())
     one_start = f'starts = 1\nprior = "none"\n[estimation.start]\n{start}'
     times = [whole_process(one_start, 1) for _ in range(PROCESSES)]
@@ -125,12 +108,10 @@ def memory():
 def one_size(count):
     began, step = time.perf_counter(), our_step(distinct_children(count))
     step()
-    first, took = time.perf_counter() - began, np.median([seconds(step) for _ in range(ROUNDS)])
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
+    first, (took,) = time.perf_counter() - began, medians(step, rounds=ROUNDS)
     print(
         f"{count:,} distinct children: {took * 1e3:.1f} ms, {took / count * 1e9:.1f} ns a child, "
-        f"{first:.1f} s to the first result, peak {peak:.2f} GiB"
+        f"{first:.1f} s to the first result, peak {peak_gib():.2f} GiB"
     )
 
 

@@ -30,6 +30,7 @@ Out = Annotated[Path, typer.Option(help="The folder for the results.")]
 File = Annotated[Path, typer.Argument(help="A study file, in TOML.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="In place of the file's seed.")]
 Methods = Annotated[str | None, typer.Option(help="Run only these, separated by commas.")]
+Scheduler = Annotated[str | None, typer.Option(help="A Dask scheduler's address, to run there.")]
 Outcome = Annotated[str | None, typer.Option(help="The outcome's column.")]
 Treatment = Annotated[list[str] | None, typer.Option(help="Its column, or one for each arm.")]
 Controls = Annotated[list[str] | None, typer.Option(help="Candidates, such as 'b_*,age'.")]
@@ -113,10 +114,11 @@ def fit(
     out: Out = RESULTS,
     seed: Seed = None,
     bootstrap: Annotated[int, typer.Option(min=0, help="Draws, with first stages refitted.")] = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Estimate the schooling model, with diagnostics and the grant's predicted effect."""
     with _command("fit") as commands:
-        commands.fit(file, out, seed, bootstrap)
+        commands.fit(file, out, seed, bootstrap, scheduler)
 
 
 @app.command()
@@ -132,17 +134,28 @@ def design(
     ] = None,
     out: Out = RESULTS,
     seed: Seed = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Find the grant schedule that buys the most schooling within a budget."""
     with _command("design") as commands:
-        commands.design(file, out, seed, saved, budget=budget, objective=objective, by=by)
+        commands.design(
+            file, out, seed, saved, scheduler, budget=budget, objective=objective, by=by
+        )
 
 
 @app.command()
-def recommend(file: File, out: Out = RESULTS, seed: Seed = None, methods: Methods = None) -> None:
+def recommend(
+    file: File,
+    out: Out = RESULTS,
+    seed: Seed = None,
+    methods: Methods = None,
+    scheduler: Scheduler = None,
+) -> None:
     """Ex ante: get a rule from each method, and freeze them all under one hash."""
     with _command("study") as commands:
-        found = commands.run_study(file, out, only=_listed(methods), seed=seed, evaluate=False)
+        found = commands.run_study(
+            file, out, only=_listed(methods), seed=seed, evaluate=False, scheduler=scheduler
+        )
         _finish(commands, found, out)
 
 
@@ -162,10 +175,17 @@ def evaluate(
 
 
 @app.command()
-def study(file: File, out: Out = RESULTS, seed: Seed = None, methods: Methods = None) -> None:
+def study(
+    file: File,
+    out: Out = RESULTS,
+    seed: Seed = None,
+    methods: Methods = None,
+    scheduler: Scheduler = None,
+) -> None:
     """Recommend rules, and rank them on the part of the experiment that no method saw."""
     with _command("study") as commands:
-        _finish(commands, commands.run_study(file, out, only=_listed(methods), seed=seed), out)
+        found = commands.run_study(file, out, only=_listed(methods), seed=seed, scheduler=scheduler)
+        _finish(commands, found, out)
 
 
 @app.command()

@@ -15,12 +15,13 @@ from dpsjax.engine.likelihood import Likelihood, WeightedLikelihood
 from dpsjax.engine.misfits import gaps_in, refuse_misfits
 from dpsjax.engine.model import Model
 from dpsjax.engine.primitives import refuse_unused
-from dpsjax.engine.runner import meanwhile
 from dpsjax.engine.sample import read_sample
+from dpsjax.engine.threads import meanwhile
+from dpsjax.engine.workers import Scheduler, workers_at
+from dpsjax.estimation.climbers import Climbers, Progress
 from dpsjax.estimation.estimate import estimate
 from dpsjax.estimation.objective import Objective
 from dpsjax.estimation.people import read_people, row_weights
-from dpsjax.estimation.search import Progress
 from dpsjax.estimation.settings import EstimationSettings
 from dpsjax.estimation.space import parameter_space
 from dpsjax.fit import Columns, Data, Fit
@@ -111,9 +112,13 @@ class Problem:
         *,
         checkpoint: str | Path | None = None,
         progress: Progress | None = None,
+        scheduler: Scheduler = None,
         **settings: Any,
     ) -> Fit:
-        """Keywords override the problem's settings. Finished starts are kept in `checkpoint`."""
+        """Keywords override the problem's settings. Finished starts are kept in `checkpoint`.
+
+        With a `scheduler`, a Dask client or its address, the starts run on that cluster.
+        """
         with plain_errors("fit"):
             chosen = EstimationSettings(**{**dict(self.settings), **settings})
         priors = {"none": None, "default": DEFAULT_PRIOR if self.schooling else None}
@@ -122,8 +127,10 @@ class Problem:
         if chosen.estimator == "npl":  # its probabilities belong to one maximum
             chosen = chosen.model_copy(update={"starts": 1})
         folder = Path(checkpoint) if checkpoint else None
-        with meanwhile(lambda: objective.weighted.compile_hessian(objective.space.given)):
-            found = estimate(objective, self._people, chosen, folder, progress)
+        prepare = functools.partial(objective.weighted.compile_hessian, objective.space.given)
+        with workers_at(scheduler) as workers, meanwhile(prepare):
+            climbers = Climbers(chosen.optimizer, workers, folder, progress)
+            found = estimate(objective, self._people, chosen, climbers)
         found = replace(found, warnings=found.warnings + gaps_in(self._likelihood))
         fit = Fit(self.model, self.columns, found, Data(self.frame, self._likelihood))
         return SchoolingFit.of(fit, self.schooling) if self.schooling else fit

@@ -1,6 +1,7 @@
 """The model confidence set of Hansen, Lunde and Nason (2011), from estimates and covariance."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,22 +50,20 @@ def model_confidence_set(
     freedom = pd.DataFrame(degrees_of_freedom, index=names, columns=names).to_numpy(float)
 
     twin = _first_twins(values, matrix)
-    left, found, highest = list(np.unique(twin)), np.ones(len(names)), 0.0
-    noise = _gaussian(matrix, draws, seed)
-    while len(left) > 1:
-        losers, against = _contrasts(left, len(names), statistic)
-        gaps, errors = against @ values, _errors(against, matrix)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            t = np.nan_to_num(gaps / errors, posinf=np.inf, neginf=-np.inf)
-        # Each t becomes the normal score of equal rarity, which gives few clusters their tails.
-        rivals = np.where(against > 0, freedom[losers], np.inf).min(axis=1)
-        scores = np.where(np.isinf(rivals), t, -ndtri(stdtr(rivals, -t)))
-        null = (against / np.where(errors > 0, errors, np.inf)[:, None]) @ noise
-        null = np.abs(null) if statistic == "range" else null
-        highest = max(highest, float(np.mean(null.max(axis=0) >= scores.max())))
-        loser = losers[np.lexsort((t, scores))[-1]]
-        found[loser] = highest
-        left.remove(loser)
+    rounds = list(_eliminations(values, matrix, freedom, list(np.unique(twin)), statistic))
+    noise, found = _gaussian(matrix, draws, seed), np.ones(len(names))
+    # From the last round back, the range only gains the pairs of that round's loser.
+    null = np.zeros(draws)
+    for loser, score, weights in reversed(rounds):
+        if statistic == "range":
+            null = np.maximum(
+                null, np.abs(weights[weights[:, loser] != 0] @ noise).max(axis=0, initial=0)
+            )
+        else:
+            null = (weights @ noise).max(axis=0)
+        found[loser] = np.mean(null >= score)
+    losers = [loser for loser, *_ in rounds]
+    found[losers] = np.maximum.accumulate(found[losers])
     p_values = pd.Series(found[twin], names, name="p_value")
     return ConfidenceSet(p_values[::-1].sort_values(kind="stable"), level)
 
@@ -72,6 +71,27 @@ def model_confidence_set(
 def refuse_level(level: float) -> None:
     if not 0 < level < 1:
         raise InputError(f"The level must lie between 0 and 1, such as 0.95, not {level}.")
+
+
+def _eliminations(
+    values: np.ndarray,
+    matrix: np.ndarray,
+    freedom: np.ndarray,
+    left: list[int],
+    statistic: Statistic,
+) -> Iterator[tuple[int, float, np.ndarray]]:
+    """Each round's loser and statistic, and its contrasts' weights over their errors."""
+    while len(left) > 1:
+        losers, against = _contrasts(left, len(values), statistic)
+        gaps, errors = against @ values, _errors(against, matrix)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = np.nan_to_num(gaps / errors, posinf=np.inf, neginf=-np.inf)
+        # Each t becomes the normal score of equal rarity, which gives few clusters their tails.
+        rivals = np.where(against > 0, freedom[losers], np.inf).min(axis=1)
+        scores = np.where(np.isinf(rivals), t, -ndtri(stdtr(rivals, -t)))
+        loser = losers[np.lexsort((t, scores))[-1]]
+        yield loser, scores.max(), against / np.where(errors > 0, errors, np.inf)[:, None]
+        left.remove(loser)
 
 
 def _contrasts(left: list[int], count: int, statistic: Statistic) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import log_expit
 
 from dpsjax import Parameter, Problem, Types
-from dpsjax.engine.runner import on_cpu
+from dpsjax.engine.compiler import on_cpu
 from dpsjax.estimation import climb, estimate
 from dpsjax.estimation.finish import judge
 from tests import logit

@@ -13,8 +13,10 @@ from dpsjax.settings import plain_errors
 from evaluation import InputError
 
 
-def design(file: Path, out: Path, seed: int | None, saved: Path | None, **given: Any) -> None:
-    run = Fitting(file, out, seed)
+def design(
+    file: Path, out: Path, seed: int | None, saved: Path | None, scheduler: str | None, **given: Any
+) -> None:
+    run = Fitting(file, out, seed, scheduler)
     options = dict(run.reader.file.design) | {x: y for x, y in given.items() if y is not None}
     with plain_errors("design"):  # before the fit, not after
         DesignSettings(**options)

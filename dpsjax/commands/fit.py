@@ -17,8 +17,8 @@ from dpsjax.studies.schema import FitFile
 class Fitting:
     """A run of a command that fits the file's schooling model."""
 
-    def __init__(self, file: Path, out: Path, seed: int | None) -> None:
-        self.reader, self.out = Reader(file, FitFile), out
+    def __init__(self, file: Path, out: Path, seed: int | None, scheduler: str | None) -> None:
+        self.reader, self.out, self._scheduler = Reader(file, FitFile), out, scheduler
         self.problem, data = read_problem(self.reader), self.reader.file.data
         self.simulated = bool(data and data.simulated)
         self.seed = self.problem.settings.seed if seed is None else seed
@@ -27,7 +27,9 @@ class Fitting:
     def fitted(self) -> SchoolingFit:
         with showing_progress() as bar:
             starts = self.out / FINISHED_STARTS
-            found = self.problem.fit(seed=self.seed, checkpoint=starts, progress=bar.starts)
+            found = self.problem.fit(
+                seed=self.seed, checkpoint=starts, progress=bar.starts, scheduler=self._scheduler
+            )
         return cast(SchoolingFit, found)
 
     def finish(self, command: str, report: Report, summary: str) -> None:
@@ -40,14 +42,14 @@ class Fitting:
         print(f"\nReport: {self.out / 'report.html'}")
 
 
-def fit(file: Path, out: Path, seed: int | None, draws: int) -> None:
-    run = Fitting(file, out, seed)
+def fit(file: Path, out: Path, seed: int | None, draws: int, scheduler: str | None) -> None:
+    run = Fitting(file, out, seed, scheduler)
     found = run.fitted()
     report, extra = fit_report(found, run.simulated), ""
     if draws:
         with showing_progress() as bar:
             resampled = dpsjax.bootstrap(
-                run.problem, found, draws, seed=run.seed, progress=bar.draws
+                run.problem, found, draws, seed=run.seed, scheduler=scheduler, progress=bar.draws
             )
         report, extra = with_bootstrap(report, resampled), f"\n\n{resampled.headline()}"
     run.finish("fit", report, found.summary(report.warnings) + extra)

@@ -23,6 +23,9 @@ class Bar:
     def draws(self, done: int, total: int) -> None:
         self._show(done, total, f"{done} of {total} draws")
 
+    def contexts(self, done: int, total: int) -> None:
+        self._show(done, total, f"{done} of {total} contexts")
+
     def _show(self, done: int, total: int, count: str) -> None:
         self._progress.update(self._task, completed=done, total=total, count=count)
 

@@ -131,6 +131,16 @@ def logliks_and_lane_scores(
     return values, weighted_sum(values, weights), pull_back(weights)[0]
 
 
+def lane_scores_together(program: Program, tile: Tile, calls: list[tuple]) -> tuple[Array, Array]:
+    """The last two of those, for several calls that each bring what `one` takes."""
+
+    def one(theta: Theta, tables: Tables, covariates: Array, weights: BySlot) -> Any:
+        own = tile._replace(covariates=covariates)
+        return logliks_and_lane_scores(program, theta, tables, own, weights)[1:]
+
+    return jax.vmap(one)(*jax.tree.map(lambda *each: jnp.stack(each), *calls))
+
+
 def scores_and_curvature(
     program: Program, theta: Theta, tables: Tables, tile: Tile, weights: BySlot, direction: Theta
 ) -> tuple[BySlot, LaneTheta]:

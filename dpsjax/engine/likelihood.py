@@ -1,10 +1,11 @@
 """A model joined to a table: each history's log-likelihood, and its derivatives, over all tiles."""
 
 import copy
+import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,12 +13,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from dpsjax.engine import kernels
+from dpsjax.engine.batching import Batcher
+from dpsjax.engine.compiler import compiled, on_cpu
+from dpsjax.engine.devices import Kernel, Layout
 from dpsjax.engine.graph import reachable_graph
 from dpsjax.engine.model import Model
 from dpsjax.engine.precision import checked_tables, in_float64
-from dpsjax.engine.primitives import primitives_of
-from dpsjax.engine.runner import compiled, spread, workers
+from dpsjax.engine.primitives import Primitives, primitives_of
 from dpsjax.engine.sample import Sample
+from dpsjax.engine.threads import among_others, cores, spread
 from dpsjax.engine.tiles import cut_into_tiles, sizes_for_device
 from evaluation.errors import InputError, suggestion
 
@@ -25,9 +29,8 @@ ByHistory = Float[np.ndarray, " history"]
 Scores = Float[np.ndarray, "history direction"]
 Directions = Float[np.ndarray, "direction parameter"]
 
-
-def _code(kernel: Callable[..., Any]) -> Any:
-    return compiled(kernel, hot=kernel in (kernels.logliks, kernels.logliks_and_lane_scores))
+CALLS_A_PART = 16  # few enough that a core which falls idle finds some left
+HOT = kernels.logliks, kernels.logliks_and_lane_scores
 
 
 class Likelihood:
@@ -41,11 +44,37 @@ class Likelihood:
         self.tiling = cut_into_tiles(
             sample, self.graph, model.types.count, sizes_for_device(), score_moves
         )
+        self._used: set[Kernel] = set()
+        self._place(primitives, checked_tables(model.tables))
+
+    def _place(self, primitives: Primitives, tables: Mapping[str, np.ndarray]) -> None:
         self.program = kernels.Program(primitives, self.graph.edges)
-        self._tiles = jax.device_put([self.tiling.tile(n) for n in range(self.tiling.count)])
-        self.tables = jax.device_put(checked_tables(model.tables))
-        self.policy: np.ndarray | None = None
-        self._used: set[Callable[..., Any]] = set()
+        self._layout = Layout.of(self.tiling.count)
+        self.tables = self._layout.everywhere(tables)
+        self._tiles = self._layout.place(self.tiling.tiles)
+        self._batcher = self._new_batcher()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For another process, which traces the model anew and has devices of its own."""
+        kept = {name: getattr(self, name) for name in ("model", "sample", "graph", "tiling")}
+        traced = self.program.primitives.digests
+        return kept | {"_used": self._used, "tables": jax.device_get(self.tables), "traced": traced}
+
+    @in_float64
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        traced, primitives = state.pop("traced"), primitives_of(state["model"])
+        if primitives.digests != traced:
+            raise InputError(
+                "In another process the model's functions compute something else. Have a global "
+                "that they read, or the code of their module, changed since the Problem was made?"
+            )
+        vars(self).update(state)
+        self._place(primitives, state["tables"])
+
+    def __copy__(self) -> "Likelihood":
+        same = object.__new__(Likelihood)
+        vars(same).update(vars(self))
+        return same
 
     @in_float64
     def with_tables(self, tables: Mapping[str, Any]) -> "Likelihood":
@@ -62,28 +91,18 @@ class Likelihood:
                 )
             new[name] = table.astype(old.dtype)
         changed = copy.copy(self)
-        changed.tables = {**self.tables, **jax.device_put(new)}
+        changed.tables = {**self.tables, **self._layout.everywhere(new)}
         return changed
 
-    @in_float64
     def choosing(self, choice: int) -> "Likelihood":
         """As if everyone made this choice, so that the likelihoods are its probabilities."""
-        choices = jax.device_put(np.full_like(self.tiling.tiles.choice[0], choice))
-        changed = copy.copy(self)
-        changed._tiles = [
-            tile._replace(choice=choices, outcomes=None, following=None) for tile in self._tiles
-        ]
-        return changed
+        choices = np.full_like(self.tiling.tiles.choice, choice)
+        return self._with(choice=choices, outcomes=None, following=None)
 
-    @in_float64
     def with_policy(self, policy: np.ndarray) -> "Likelihood":
         """As if people expected to follow this policy: [tile, choice, item, type, lane]."""
-        changed = copy.copy(self)
-        placed = zip(self._tiles, jax.device_put(list(policy)), strict=True)
-        changed._tiles, changed.policy = [tile._replace(policy=x) for tile, x in placed], policy
-        return changed
+        return self._with(policy=policy)
 
-    @in_float64
     def with_covariate(self, name: str, values: np.ndarray) -> "Likelihood":
         """The covariate has held codes 0, 1, ...; it takes the value of each."""
         covariates, at = (
@@ -91,39 +110,60 @@ class Likelihood:
             list(self.model.covariates).index(name),
         )
         covariates[:, at] = values[covariates[:, at].astype(int)]
-        changed = copy.copy(self)
-        placed = zip(self._tiles, jax.device_put(list(covariates)), strict=True)
-        changed._tiles = [tile._replace(covariates=each) for tile, each in placed]
+        changed = self._with(covariates=covariates)
+        changed._batcher = self._batcher  # each call of a batch brings its own covariates
         return changed
+
+    @in_float64
+    def _with(self, **fields: Any) -> "Likelihood":
+        changed = copy.copy(self)
+        changed.tiling = replace(self.tiling, tiles=self.tiling.tiles._replace(**fields))
+        placed = zip(self._tiles, self._layout.place(fields), strict=True)
+        changed._tiles = [tile._replace(**new) for tile, new in placed]
+        changed._batcher = changed._new_batcher()
+        return changed
+
+    def _new_batcher(self) -> Batcher:
+        run = compiled(kernels.lane_scores_together, hot=True)
+        return Batcher(functools.partial(run, self.program, self._tiles[0]), self.tiling.together)
 
     def run(
         self,
-        kernel: Callable[..., Any],
+        kernel: Kernel,
         theta: np.ndarray,
-        weights: list[Any] | None = None,
-        direction: np.ndarray | None = None,
+        weights: list[Array] | None = None,
+        *further: Any,
         keep: slice = slice(None),
     ) -> Any:
         """The kernel's outputs, or those to `keep`, with a leading axis of tiles."""
-        function, along = _code(kernel), () if direction is None else (direction,)
         self._used.add(kernel)
 
         def queue(number: int) -> Any:
-            weight = [weights[number]] if weights else []
-            outputs = function(
-                self.program, theta, self.tables, self._tiles[number], *weight, *along
-            )
+            outputs = self._call(kernel, theta, number, weights, further)
             return outputs[keep] if isinstance(outputs, tuple) else outputs
 
         def run_part(numbers: range) -> list[Any]:
             return jax.tree.map(np.asarray, list(map(queue, numbers)))
 
-        tiles, size = range(len(self._tiles)), math.ceil(len(self._tiles) / workers())
-        parts = spread(run_part, [tiles[begin : begin + size] for begin in tiles[::size]])
-        return jax.tree.map(lambda *arrays: np.array(arrays), *itertools.chain(*parts))
+        calls = range(len(self._tiles))
+        size = min(math.ceil(len(calls) / cores()), CALLS_A_PART) if on_cpu() else len(calls)
+        parts = spread(run_part, [calls[begin : begin + size] for begin in calls[::size]])
+        return self._layout.joined(list(itertools.chain(*parts)))
 
-    def compile(self, kernel: Callable[..., Any], theta: np.ndarray, *rest: Any) -> None:
-        _code(kernel)(self.program, theta, self.tables, self._tiles[0], *rest)
+    def compile(self, kernel: Kernel, theta: np.ndarray, weights: Any, *further: Any) -> None:
+        self._call(kernel, theta, 0, weights, further)
+
+    def _call(self, kernel: Kernel, theta: Any, number: int, weights: Any, further: tuple) -> Any:
+        placed = self._tiles[number], *([weights[number]] if weights else ())
+        code = self._layout.code(kernel, hot=kernel in HOT)
+        return code(self.program, theta, self.tables, placed, further)
+
+    @in_float64
+    def sums_and_lane_scores(self, theta: np.ndarray, weights: list[Array]) -> Sequence[np.ndarray]:
+        if self.tiling.together > 1 and among_others():
+            call = theta, self.tables, self._tiles[0].covariates, weights[0]
+            return [each[None] for each in self._batcher(call)]
+        return self.run(kernels.logliks_and_lane_scores, theta, weights, keep=slice(1, None))
 
     def logliks(self, theta: np.ndarray) -> ByHistory:
         with_gradient = kernels.logliks_and_lane_scores
@@ -138,13 +178,13 @@ class Likelihood:
 
     def scores(self, theta: np.ndarray, directions: Directions) -> Scores:
         def along(direction: np.ndarray) -> ByHistory:
-            return self.tiling.gather(self.run(kernels.scores, theta, direction=direction))
+            return self.tiling.gather(self.run(kernels.scores, theta, None, direction))
 
         return np.column_stack(spread(along, list(directions)))
 
     @in_float64
     def weighted(self, weights: ByHistory) -> "WeightedLikelihood":
-        return WeightedLikelihood(self, weights, jax.device_put(list(self.tiling.scatter(weights))))
+        return WeightedLikelihood(self, weights, self._layout.place(self.tiling.scatter(weights)))
 
 
 @dataclass(frozen=True)
@@ -155,6 +195,9 @@ class WeightedLikelihood:
     weights: ByHistory
     placed: list[Array]
 
+    def __reduce__(self) -> tuple:
+        return Likelihood.weighted, (self.likelihood, self.weights)
+
     def loglik(self, theta: np.ndarray) -> float:
         counted = self.weights != 0
         return float(np.sum(self.likelihood.logliks(theta)[counted] * self.weights[counted]))
@@ -163,8 +206,7 @@ class WeightedLikelihood:
         self, theta: np.ndarray
     ) -> tuple[float, Float[np.ndarray, "lane parameter"]]:
         """Lanes hold different people, and their scores sum to the gradient."""
-        kernel = kernels.logliks_and_lane_scores
-        sums, scores = self.likelihood.run(kernel, theta, self.placed, keep=slice(1, None))
+        sums, scores = self.likelihood.sums_and_lane_scores(theta, self.placed)
         return float(sums.sum()), scores.swapaxes(1, 2).reshape(-1, len(theta))
 
     def scores_and_hessian(
@@ -180,7 +222,7 @@ class WeightedLikelihood:
         return scores, (hessian + hessian.T) / 2
 
     def compile_hessian(self, theta: np.ndarray) -> None:
-        self.likelihood.compile(kernels.scores_and_curvature, theta, self.placed[0], theta)
+        self.likelihood.compile(kernels.scores_and_curvature, theta, self.placed, theta)
 
     def pure(self, theta: Array) -> Array:
         """The sum as plain JAX, to be traced and differentiated by the caller."""

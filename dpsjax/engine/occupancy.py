@@ -14,8 +14,8 @@ from dpsjax.engine.bellman import Values, expected_later
 from dpsjax.engine.kernels import BySlot, Program, Tables, Theta
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.engine.logs import probabilities
-from dpsjax.engine.runner import spread
 from dpsjax.engine.solution import following, solved, worth
+from dpsjax.engine.threads import spread
 from dpsjax.engine.tiles import Tile
 from evaluation import columns
 from evaluation.errors import InputError
@@ -29,9 +29,10 @@ def starting_mass(program: Program, theta: Array, tile: Tile, weights: BySlot) -
     return empty.at[tile.observed[0], :, tile.lane].add(shares * weights[:, None])
 
 
-def masses(program: Program, theta: Theta, tables: Tables, tile: Tile, given: tuple) -> Array:
+def masses(
+    program: Program, theta: Theta, tables: Tables, tile: Tile, weights: BySlot, periods: Array
+) -> Array:
     """Of each item's choices (by period, with no horizon) and of final items; then welfare."""
-    weights, periods = given
     lanes = kernels.in_lanes(theta, tile)
     flows, (values, shares) = solved(program, lanes, tables, tile)
     chosen, start = probabilities(shares), starting_mass(program, lanes, tile, weights)
@@ -56,9 +57,18 @@ def masses(program: Program, theta: Theta, tables: Tables, tile: Tile, given: tu
 
 
 def mass_slopes(
-    program: Program, theta: Theta, tables: Tables, tile: Tile, given: tuple, direction: Theta
+    program: Program,
+    theta: Theta,
+    tables: Tables,
+    tile: Tile,
+    weights: BySlot,
+    periods: Array,
+    direction: Theta,
 ) -> Array:
-    return jax.jvp(lambda at: masses(program, at, tables, tile, given), (theta,), (direction,))[1]
+    def function(at: Theta) -> Array:
+        return masses(program, at, tables, tile, weights, periods)
+
+    return jax.jvp(function, (theta,), (direction,))[1]
 
 
 class Occupancy:
@@ -71,10 +81,7 @@ class Occupancy:
                 "Give a positive number of `periods` if, and only if, there is no horizon."
             )
         placed = likelihood.weighted(weights / weights.sum()).placed
-        self._likelihood, self._given = (
-            likelihood,
-            [(each, np.arange(periods or 0)) for each in placed],
-        )
+        self._likelihood, self._given = likelihood, (placed, np.arange(periods or 0))
         now, final = tiles.items.state, tiles.terminal.state  # [tile, variable, item]
         if periods:
             clock = np.arange(periods + 1).repeat(now.shape[2])
@@ -90,7 +97,7 @@ class Occupancy:
 
     def at(self, theta: np.ndarray) -> np.ndarray:
         """The cells' masses, and then the mean welfare."""
-        return self._collected(self._likelihood.run(masses, theta, self._given))
+        return self._collected(self._likelihood.run(masses, theta, *self._given))
 
     def slopes(
         self, theta: np.ndarray, directions: np.ndarray, summary: Callable[[np.ndarray], Any]
@@ -101,7 +108,7 @@ class Occupancy:
             if not direction.any():
                 return summary(np.zeros(len(self.cells) + 1))
             return summary(
-                self._collected(self._likelihood.run(mass_slopes, theta, self._given, direction))
+                self._collected(self._likelihood.run(mass_slopes, theta, *self._given, direction))
             )
 
         return np.column_stack(spread(along, list(directions)))

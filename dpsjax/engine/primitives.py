@@ -30,6 +30,12 @@ class Primitives:
     parameters: tuple[tuple[str, bool], ...]  # (name, whether it differs by type)
     type_count: int
 
+    @property
+    def digests(self) -> list[str]:
+        return [
+            x.digest for x in (self.flows, self.terminal_value, self.next_states, self.outcomes)
+        ]
+
     def split(self, theta: Any) -> tuple[dict[str, Any], dict[str, Any], Any]:
         """The parameter vector as common, type-specific and type-share parameters."""
         common, by_type, at = {}, {}, 0

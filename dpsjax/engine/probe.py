@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
+from dpsjax.engine.compiler import compiled
 from dpsjax.engine.declared import Inputs, example_inputs
 from dpsjax.engine.model import Model
 from dpsjax.engine.primitives import Primitives
-from dpsjax.engine.runner import compiled
 from dpsjax.engine.sample import Sample
 from evaluation.errors import InputError
 

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 
 from dpsjax.engine import kernels
+from dpsjax.engine.compiler import compiled
 from dpsjax.engine.declared import Inputs
 from dpsjax.engine.distributions import draw_among
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.engine.precision import in_float64
 from dpsjax.engine.primitives import Primitives
-from dpsjax.engine.runner import compiled
 
 
 class Paths(NamedTuple):

@@ -13,10 +13,11 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from dpsjax.engine.compiler import on_cpu
 from dpsjax.engine.graph import Graph
 from dpsjax.engine.grouping import rank_by_start, reach, regrouped
-from dpsjax.engine.runner import on_cpu
 from dpsjax.engine.sample import ABSENT, Sample
+from dpsjax.engine.threads import MOST_TOGETHER
 from evaluation.errors import InputError
 
 
@@ -26,12 +27,20 @@ class Sizes(NamedTuple):
     tile: int
     lanes: int
     block_overhead: int  # the cost of one more turn of the solver's loop
+    at_once: int = 2  # the count of tiles is a multiple of this...
+    unsplit: int = 0  # ...unless the work is no more than this
+    batch: int = 0  # the most work in calls that run together
+
+    def tile_count(self, work: int, profiles: int) -> int:
+        wanted = math.ceil(work / self.tile)
+        return 1 if work <= self.unsplit else min(wanted + -wanted % self.at_once, profiles)
 
 
 def sizes_for_device() -> Sizes:
-    if on_cpu():
-        return Sizes(tile=300_000, lanes=32, block_overhead=150)  # a tile stays in the cache
-    return Sizes(tile=128_000_000, lanes=256, block_overhead=1_000_000)
+    if on_cpu():  # a tile stays in the cache
+        return Sizes(tile=300_000, lanes=32, block_overhead=150, unsplit=300_000)
+    small = 8_000_000
+    return Sizes(128_000_000, 256, 1_000_000, jax.local_device_count(), unsplit=small, batch=small)
 
 
 MOST_ITEMS = 60_000_000
@@ -65,13 +74,11 @@ class Tile(NamedTuple):
 class Tiling:
     tiles: Tile  # with a leading axis of tiles on every array
     place: tuple[np.ndarray, np.ndarray]  # each history's tile and slot
+    together: int  # calls that are worth running as one
 
     @property
     def count(self) -> int:
         return len(self.tiles.choice)
-
-    def tile(self, number: int) -> Tile:
-        return jax.tree.map(lambda array: array[number], self.tiles)
 
     def scatter(self, by_history: np.ndarray) -> np.ndarray:
         """[history] to [tile, slot], with zeros in empty slots."""
@@ -103,8 +110,7 @@ def _by_reach(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Groupi
     # so neither does the order of any sum.
     lanes = min(profiles, sizes.lanes)
     work = len(reach(graph, (rank // lanes)[sample.profile])[0]) * types * lanes
-    wanted = math.ceil(work / sizes.tile)
-    count = min(wanted + wanted % 2 if wanted > 1 else 1, profiles)
+    count = sizes.tile_count(work, profiles)
     groups_a_tile = max(1, round(profiles / max(count * sizes.lanes, FEWEST_LANES)))
     lanes = math.ceil(profiles / (count * groups_a_tile))
     lanes += -lanes % 8 if lanes > 16 else 0  # whole vector registers
@@ -121,7 +127,7 @@ def _by_reach(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Groupi
 def _whole_graphs(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Grouping:
     """With no horizon a tile is one group, with every node, and each lane has a matrix."""
     profiles, nodes = sample.covariates.shape[1], len(graph.period)
-    count = math.ceil(profiles / max(sizes.tile // (types * nodes**2), 1))
+    count = sizes.tile_count(profiles * types * nodes**2, profiles)
     lanes = math.ceil(profiles / count)
     group, lane = np.divmod(np.arange(profiles), lanes)
     tiles = np.arange(group.max() + 1)
@@ -201,7 +207,9 @@ def cut_into_tiles(
     if score_moves and sample.follows is not None:
         following = np.where(sample.follows, np.roll(observed, -1, axis=0) + ends, -1)
         tiles = tiles._replace(following=by_slot(following, -1, np.int32))
-    return Tiling(tiles, (history_tile, slot))
+    work = item.size * types * lanes * (len(graph.period) if stationary else 1)
+    together = min(sizes.batch // work, MOST_TOGETHER) if count == 1 else 1
+    return Tiling(tiles, (history_tile, slot), together)
 
 
 def _deal(items: np.ndarray, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

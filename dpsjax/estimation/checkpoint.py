@@ -7,41 +7,40 @@ from pathlib import Path
 import numpy as np
 
 from dpsjax import __version__
-from dpsjax.estimation.climb import Optimizer
 from dpsjax.estimation.objective import Evaluation, Objective
+from dpsjax.estimation.space import Point
 from dpsjax.files import write_whole
 
 PATTERN = "start-*.json"
 
 
-def remembering(optimizer: Optimizer, folder: Path) -> Optimizer:
-    """A climb is filed under the objective's value at its start, and checked at its end.
+class Checkpoint:
+    """Climbs are filed under the objective's value at the given start, and checked at their ends.
 
     Other data, another model or other settings change those, so a stale file is never used.
     """
 
-    def climb(objective: Objective, at: Evaluation) -> Evaluation:
-        space = objective.space
-        digest = hashlib.sha256(f"{__version__} {optimizer.__module__} {at.value!r}".encode())
-        for array in (at.point, space.lower, space.upper, space.precision):
-            digest.update(array.tobytes())
-        path = folder / PATTERN.replace("*", digest.hexdigest()[:32])
-        if (recalled := _recall(objective, path)) is not None:
-            return recalled
-        end = optimizer(objective, at)
-        write_whole(path, json.dumps({"point": end.point.tolist(), "value": end.value}))
-        return end
+    def __init__(self, folder: Path, objective: Objective, optimizer: str) -> None:
+        self._folder, self._objective, space = folder, objective, objective.space
+        value = objective(space.point(space.given)).value
+        limits = np.vstack([space.lower, space.upper, space.precision])
+        self._label = f"{__version__} {optimizer} {value!r}".encode() + limits.tobytes()
 
-    return climb
+    def keep(self, start: Point, end: Evaluation) -> None:
+        saved = {"point": end.point.tolist(), "value": end.value}
+        write_whole(self._path(start), json.dumps(saved))
 
+    def recall(self, start: Point) -> Evaluation | None:
+        try:
+            saved = json.loads(self._path(start).read_text(encoding="utf-8"))
+        except (FileNotFoundError, json.JSONDecodeError):  # a power cut can leave an empty file
+            return None
+        end = self._objective(np.array(saved["point"]))
+        return end if end.value == saved["value"] else None
 
-def _recall(objective: Objective, path: Path) -> Evaluation | None:
-    try:
-        saved = json.loads(path.read_text(encoding="utf-8"))
-    except (FileNotFoundError, json.JSONDecodeError):  # a power cut can leave an empty file
-        return None
-    end = objective(np.array(saved["point"]))
-    return end if end.value == saved["value"] else None
+    def _path(self, start: Point) -> Path:
+        digest = hashlib.sha256(self._label + start.tobytes()).hexdigest()
+        return self._folder / PATTERN.replace("*", digest[:32])
 
 
 def forget(folder: Path) -> None:

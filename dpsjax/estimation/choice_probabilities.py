@@ -69,7 +69,7 @@ def nested(objective: Objective) -> Objective:
     space, point = objective.space, objective.space.point(at_maximum(objective))
     for _ in range(MOST_ROUNDS):
         policy = objective.likelihood.run(kernels.best_response, space.theta(point))
-        change = np.abs(policy - objective.likelihood.policy).max()
+        change = np.abs(policy - objective.likelihood.tiling.tiles.policy).max()
         weighted = objective.likelihood.with_policy(policy).weighted(objective.weights)
         objective = Objective(weighted, space)
         at = objective(point)

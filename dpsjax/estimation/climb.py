@@ -8,8 +8,6 @@ from dpsjax.estimation.objective import Evaluation, Objective
 from dpsjax.estimation.space import Point, Square
 from dpsjax.estimation.trust_region import best_step
 
-Optimizer = Callable[[Objective, Evaluation], Evaluation]
-
 MOST_STEPS = 500
 ROUGHLY = 1e-3  # the gain at which a climb stops; enough to tell maxima apart
 CONVERGED = 1e-5  # the most that a step of one scale may still gain at a maximum

@@ -1,19 +1,16 @@
 """From an objective to estimates: search, finish, infer, and say what to distrust."""
 
-import importlib
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from dpsjax.estimation import checkpoint, climb
 from dpsjax.estimation.cautions import cautions
-from dpsjax.estimation.climb import Optimizer
+from dpsjax.estimation.climbers import Climbers
 from dpsjax.estimation.finish import Summit, finish
 from dpsjax.estimation.inference import Flag, Uncertainty, infer
 from dpsjax.estimation.labels import TypeLabels
 from dpsjax.estimation.objective import Evaluation, Objective
 from dpsjax.estimation.people import People
-from dpsjax.estimation.search import Peak, Progress, Search, merged
+from dpsjax.estimation.search import Peak, Search, merged
 from dpsjax.estimation.settings import EstimationSettings
 
 CONTENDERS, CONTENDING = 3, 0.5  # Newton steps go to so many maxima, this near the best
@@ -50,21 +47,15 @@ class Estimate:
     bounds: dict[str, Any] = field(default_factory=dict)  # those given beside the declared ones
 
 
-def _optimizer(name: str, folder: Path | None) -> Optimizer:
-    module = climb if name == "newton" else importlib.import_module(f"{__package__}.with_{name}")
-    return checkpoint.remembering(module.climb, folder) if folder else module.climb
-
-
 def estimate(
     objective: Objective,
     people: People,
     settings: EstimationSettings,
-    folder: Path | None,
-    progress: Progress | None,
+    climbers: Climbers,
 ) -> Estimate:
     space, model = objective.space, objective.likelihood.model
     labels = TypeLabels(model, space)
-    search = Search(_optimizer(settings.optimizer, folder), labels, settings.seed, progress)
+    search = Search(climbers, labels, settings.seed)
     peaks = search.run(objective, settings.starts, mixture=model.types.count > 1)
 
     summits: list[Summit] = []

@@ -1,17 +1,14 @@
 """Many starts: random ones first, then ones made from the best maxima found so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dpsjax.engine.runner import spread
-from dpsjax.estimation.climb import Optimizer
+from dpsjax.estimation.climbers import Climbers
 from dpsjax.estimation.labels import TypeLabels
 from dpsjax.estimation.objective import Evaluation, Objective
 from dpsjax.estimation.space import Point
-
-Progress = Callable[[int, int], None]  # starts finished, and the most that there will be
 
 DEFAULT_STARTS = 80
 FIRST_ROUND, LATER_ROUNDS = 24, 8
@@ -43,23 +40,18 @@ def merged(peaks: Sequence[Peak]) -> list[Peak]:
 
 
 class Search:
-    """Each round's starts depend only on the seed and earlier rounds, never on the threads."""
+    """Each round's starts depend only on the seed and earlier rounds, never on the workers."""
 
-    def __init__(
-        self, optimizer: Optimizer, labels: TypeLabels, seed: int, progress: Progress | None
-    ) -> None:
-        self._optimizer, self._labels, self._seed = optimizer, labels, seed
-        self._progress = progress
-        self._finished: list[float] = []
-        self._most = 0
+    def __init__(self, climbers: Climbers, labels: TypeLabels, seed: int) -> None:
+        self._climbers, self._labels, self._seed = climbers, labels, seed
 
     def run(self, objective: Objective, starts: int | None, mixture: bool) -> list[Peak]:
-        self._most = starts or DEFAULT_STARTS
-        if objective.space.prior or not mixture or self._most == 1:
+        self._climbers.most = starts or DEFAULT_STARTS
+        if objective.space.prior or not mixture or self._climbers.most == 1:
             return self._explore(objective, starts)
         # Left alone, a mixture's starts run off along the first ridge that they meet.
-        spare = min(self._most, VARIED_AFTER_RELEASE)
-        self._most += RELEASED + 1 + spare
+        spare = min(self._climbers.most, VARIED_AFTER_RELEASE)
+        self._climbers.most += RELEASED + 1 + spare
         tethered = self._explore(objective.with_prior(TETHER), starts)
         given = Peak(objective(objective.space.start(0, self._seed)))  # it may be a maximum already
         peaks = self.climb_again(objective, [given, *tethered[:RELEASED]])
@@ -81,7 +73,7 @@ class Search:
             if not points:
                 if starts is None and _settled(peaks, used):
                     break
-                size = LATER_ROUNDS if drawn else first_round
+                size = max(FIRST_ROUND - drawn, LATER_ROUNDS) if drawn else first_round
                 points = [objective.space.start(drawn + n, self._seed) for n in range(size)]
                 drawn += size
             points = points[: budget - used]
@@ -102,16 +94,7 @@ class Search:
         return points
 
     def _climb(self, objective: Objective, points: list[Point]) -> list[Peak]:
-        def from_point(point: Point) -> Peak:
-            at = objective(point)
-            if np.isfinite(at.value):
-                at = objective(self._labels.in_order(self._optimizer(objective, at).point))
-            self._finished.append(at.value)
-            if self._progress:
-                self._progress(len(self._finished), max(self._most, len(self._finished)))
-            return Peak(at)
-
-        return spread(from_point, points)
+        return list(map(Peak, self._climbers(objective, points)))
 
 
 def _settled(peaks: list[Peak], used: int) -> bool:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from dpsjax.engine.runner import compiled, spread
+from dpsjax.engine.compiler import compiled
+from dpsjax.engine.threads import spread
 from dpsjax.kernel import smoothing
 from dpsjax.kernel.smoothing import Shape, Sources
 from evaluation import columns

@@ -13,7 +13,8 @@ import numpy as np
 from jax.lax import dynamic_slice_in_dim
 from jaxtyping import Array, Float
 
-from dpsjax.engine.runner import compiled, on_cpu, spread
+from dpsjax.engine.compiler import compiled, on_cpu
+from dpsjax.engine.threads import spread
 
 UNDERFLOW = 1e-150
 RIDGE = 1e-14  # beside a point's second moments, of which rounding leaves a hundredth of this

@@ -7,7 +7,7 @@ from dpsjax.report.groups import with_index
 from dpsjax.report.output import Report
 from dpsjax.report.tables import Table
 from dpsjax.studies.contexts import PooledFindings
-from dpsjax.studies.stages import reasons
+from dpsjax.studies.findings import reasons
 
 DESCRIPTIVE = (
     "The pooled errors and confidence set are descriptive. They take the contexts as independent, "

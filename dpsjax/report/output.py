@@ -44,12 +44,11 @@ def describe_run(
     command: str, seed: int, inputs: Sequence[Path], simulated: bool
 ) -> dict[str, Any]:
     libraries = {name: metadata.version(name) for name in LIBRARIES}
-    jax = sys.modules.get("jax")
     return {
         "format": FORMAT,
         "command": command,
         "versions": {"dpsjax": __version__, "python": platform.python_version(), **libraries},
-        "device": jax.devices()[0].device_kind if jax else "cpu",
+        "device": _device(),
         "seed": seed,
         "inputs": [
             {"file": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
@@ -57,6 +56,13 @@ def describe_run(
         ],
         "simulated": simulated,
     }
+
+
+def _device() -> str:
+    """A run that never imported JAX was on the CPU."""
+    jax = sys.modules.get("jax")
+    kinds = [each.device_kind for each in jax.local_devices()] if jax else ["cpu"]
+    return kinds[0] if len(kinds) == 1 else f"{len(kinds)} x {kinds[0]}"
 
 
 def write_report(report: Report, run: dict[str, Any], folder: Path, inputs: Sequence[Path]) -> None:

@@ -10,8 +10,8 @@ from dpsjax.report import study_figures
 from dpsjax.report.figures import Picture
 from dpsjax.report.output import Section
 from dpsjax.report.tables import Table, number
+from dpsjax.studies.findings import Findings
 from dpsjax.studies.frozen import file_stems
-from dpsjax.studies.stages import Findings
 from evaluation import Comparison, Context, Experiment, Ranking
 from evaluation.context import ARMS
 from evaluation.ranking import EVERYONE, NOBODY

@@ -15,7 +15,7 @@ from dpsjax.schooling.fit import SchoolingFit
 from reduced_form import CellEffect
 
 if TYPE_CHECKING:
-    from dpsjax.resampling import Bootstrap
+    from dpsjax.resampling.bootstrap import Bootstrap
 
 CLEARLY_WORSE = 10  # in log-likelihood
 

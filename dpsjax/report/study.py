@@ -12,8 +12,8 @@ from dpsjax.report.groups import Groups, default_columns
 from dpsjax.report.methods import workings
 from dpsjax.report.output import Report, Section
 from dpsjax.report.tables import Table
+from dpsjax.studies.findings import Findings, reasons
 from dpsjax.studies.frozen import file_stems
-from dpsjax.studies.stages import Findings, reasons
 from dpsjax.studies.study import Study
 from evaluation.recommendation import NO_COST
 from evaluation.rule import Predicted

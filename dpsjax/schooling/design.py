@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq, minimize
 
-from dpsjax.engine.runner import spread
+from dpsjax.engine.threads import spread
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.grants import DesignSettings, Grant
 from dpsjax.schooling.lifetime import COST, ENROLMENT, GRADES, Lifetime, Totals

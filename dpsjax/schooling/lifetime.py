@@ -27,9 +27,9 @@ class Totals(NamedTuple):
     by_grant: np.ndarray  # [total, male, age, grades completed]
 
 
-def _totals(program: Program, theta: Array, tables: Tables, tile: Tile, given: tuple) -> tuple:
-    weights, first_age = given
-
+def _totals(
+    program: Program, theta: Array, tables: Tables, tile: Tile, weights: Array, first_age: Array
+) -> tuple:
     def totals(theta: Array, grant: Array) -> Array:
         lanes = kernels.in_lanes(theta, tile)
         flows, (values, shares) = solved(program, lanes, {**tables, "grant": grant}, tile)
@@ -62,9 +62,9 @@ class Lifetime:
         frame, likelihood = fit.rows(fit.untreated_if_unsaid(frame))
         weights = likelihood.sample.per_history(fit.row_weights(frame))
         placed = likelihood.weighted(weights / weights.sum()).placed
-        self._given = [(each, fit.schooling.settings.first_age) for each in placed]
+        self._given = placed, fit.schooling.settings.first_age
         self._likelihood = likelihood.with_tables({"entitled": np.ones(2)})
 
     def __call__(self, theta: np.ndarray, grant: np.ndarray) -> Totals:
-        by_tile = self._likelihood.with_tables({"grant": grant}).run(_totals, theta, self._given)
+        by_tile = self._likelihood.with_tables({"grant": grant}).run(_totals, theta, *self._given)
         return Totals(*(each.sum(axis=0) for each in by_tile))

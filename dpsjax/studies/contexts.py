@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from dpsjax.studies.findings import Findings
 from dpsjax.studies.schema import ContextSettings
-from dpsjax.studies.stages import Findings
 from dpsjax.studies.study import Study
 from evaluation import Experiment, InputError, Ranking, columns, labels
 

@@ -24,7 +24,7 @@ class Kind(Settings):
 
     @abstractmethod
     def build(self, study: Study, searching: Mapping[str, Any]) -> Method | Rule:
-        """`searching` has the `checkpoint` and `progress` of any long fit."""
+        """`searching` has the `checkpoint`, `progress` and `scheduler` of any long fit."""
 
 
 class Strata(Kind):

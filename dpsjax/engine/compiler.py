@@ -1,20 +1,11 @@
-"""Compiles kernels for the device at hand, and spreads calls over a CPU's cores."""
+"""Compiles kernels for the kind of device at hand."""
 
 import functools
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-
-from dpsjax.engine.precision import in_float64
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CPU_OPTIONS: dict[str, Any] = {
     # Each core runs whole tiles. Left to itself, XLA passes a tile's operations from core to core,
@@ -27,18 +18,9 @@ CPU_OPTIONS: dict[str, Any] = {
 # Two fifths less time to compile, and a fifth more to run.
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
 
-_thread = threading.local()
-
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def workers() -> int:
-    """The threads at hand. Only the outermost work is spread: starts, or else one start's tiles."""
-    if getattr(_thread, "busy", False):
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
@@ -62,32 +44,3 @@ def compiled(kernel: Callable[..., Any], hot: bool = False) -> Any:
     wanted = CPU_OPTIONS if hot else CPU_OPTIONS | QUICK_TO_COMPILE
     options = {name: value for name, value in wanted.items() if _accepted(name, value)}
     return jax.jit(kernel, static_argnums=0, compiler_options=options)
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers(), initializer=setattr, initargs=(_thread, "busy", True))
-
-
-@contextmanager
-def meanwhile(function: Callable[[], Any]) -> Iterator[None]:
-    """Run preparatory work beside the block. If it fails, so will the work that needs it."""
-    with ThreadPoolExecutor(1, initializer=setattr, initargs=(_thread, "busy", True)) as helper:
-        helper.submit(in_float64(function))
-        yield
-
-
-def spread(function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
-    """The results, in the order of the tasks."""
-    function = in_float64(function)
-    if min(len(tasks), workers()) < 2:
-        return [function(task) for task in tasks]
-    if len(tasks) > workers():
-        return list(_pool().map(function, tasks))
-    # The caller takes a task itself, as waking a thread costs a twentieth of a likelihood.
-    others = _pool().map(function, tasks[1:])
-    _thread.busy = True
-    try:
-        return [function(tasks[0]), *others]
-    finally:
-        _thread.busy = False

@@ -1,0 +1,1 @@
+"""Every feature, through both interfaces, from small inputs to large."""

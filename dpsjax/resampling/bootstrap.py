@@ -1,0 +1,94 @@
+"""The bootstrap, with first stages refitted."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.engine.workers import Scheduler
+from dpsjax.estimation.climbers import Progress
+from dpsjax.fit import Fit
+from dpsjax.problem import Problem
+from dpsjax.resampling.draws import converged, run_draws
+from dpsjax.resampling.refitting import Refitter
+from dpsjax.schooling.fit import SchoolingFit
+from evaluation import InputError
+from evaluation.confidence_set import refuse_level
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap:
+    """`draws` has a row for every draw. One that failed is NaN, and `failures` has its reason."""
+
+    estimates: pd.Series
+    draws: pd.DataFrame
+    failures: dict[int, str]
+    counts: Callable[[int], np.ndarray]  # a draw's number to how often it has each row
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """With percentile intervals."""
+        refuse_level(level)
+        lower, upper = (self.draws.quantile(x) for x in ((1 - level) / 2, (1 + level) / 2))
+        found = {"estimate": self.estimates, "std_error": self.draws.std(), "lower": lower}
+        return pd.DataFrame(found | {"upper": upper}).rename_axis("quantity")
+
+    def headline(self) -> str:
+        rest = "The errors leave out the rest, and may be too small"
+        return converged("bootstrap", len(self.draws), self.failures, rest)
+
+    def __repr__(self) -> str:
+        return f"{self.table().to_string(float_format='{:.4g}'.format)}\n\n{self.headline()}"
+
+
+def bootstrap(
+    problem: Problem,
+    fit: Fit,
+    draws: int = 200,
+    *,
+    statistic: Callable[[Fit], Mapping[str, float]] | None = None,
+    seed: int = 0,
+    scheduler: Scheduler = None,
+    progress: Progress | None = None,
+) -> Bootstrap:
+    """Draws clusters, or people, with replacement; pass rates and wages are refitted each time.
+
+    `statistic` gives further quantities from a draw's fit. Each draw climbs from the estimate.
+    """
+    refitter = Refitter(problem, fit)
+
+    def quantities(of: Fit) -> dict[str, float]:
+        effect = {"mean_effect": of.mean_effect} if isinstance(of, SchoolingFit) else {}
+        return {**effect, **(statistic(of) if statistic else {}), **of.params}
+
+    def copies(number: int) -> np.ndarray:
+        generator, people = np.random.default_rng([seed, number]), refitter.people
+        if people.cluster is None:
+            return (
+                generator.multinomial(
+                    round(people.copies.sum()), people.copies / people.copies.sum()
+                )
+                * 1.0
+            )
+        clusters = people.cluster.max() + 1
+        return (
+            people.copies
+            * generator.multinomial(clusters, np.full(clusters, 1 / clusters))[people.cluster]
+        )
+
+    def of_draw(of: Fit) -> dict[str, float] | str:
+        try:
+            return quantities(of)
+        except InputError as error:  # the statistic may not exist in every draw
+            return str(error)
+
+    estimates = pd.Series(quantities(fit))
+    found, failures = run_draws(
+        lambda number: refitter(copies(number)).fit, of_draw, range(draws), scheduler, progress
+    )
+    return Bootstrap(
+        estimates,
+        found.reindex(columns=estimates.index),
+        failures,
+        lambda number: copies(number)[refitter.sample.person_of_row],
+    )

@@ -1,0 +1,63 @@
+"""Evidence on the number of types."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.engine.model import Model
+from dpsjax.engine.threads import spread
+from dpsjax.problem import Problem
+from dpsjax.resampling.refitting import Refitter
+from dpsjax.schooling.model import SchoolingModel
+from evaluation import InputError
+
+
+def choose_types(
+    problem: Problem, counts: Sequence[int] = (1, 2, 3, 4), *, folds: int = 5, **settings: Any
+) -> pd.DataFrame:
+    """For each number of types: the fit's information criteria, and its held-out log-likelihood.
+
+    Folds are of clusters. Each is climbed from the whole sample's maximum. Keywords go to `fit`.
+    """
+    found = {}
+    for count in counts:
+        other = problem.with_model(_with_types(problem.schooling or problem.model, count))
+        fit = other.fit(**settings)
+        free = sum(fit.flags.get(name) != "fixed" for name in fit.params)
+        found[count] = {
+            "loglik": fit.loglik,
+            "parameters": free,
+            "aic": 2 * free - 2 * fit.loglik,
+            "bic": free * math.log(fit.estimate.people) - 2 * fit.loglik,
+            "held_out_loglik": _held_out(Refitter(other, fit), folds) if fit.converged else np.nan,
+            "converged": fit.converged,
+        }
+    return pd.DataFrame.from_dict(found, "index").rename_axis("types")
+
+
+def _held_out(refitter: Refitter, folds: int) -> float:
+    if not 2 <= folds <= refitter.unit.max() + 1:
+        raise InputError("There must be at least two folds, and no more than people or clusters.")
+    fold = np.random.default_rng(0).permutation(refitter.unit.max() + 1)[refitter.unit] % folds
+
+    def of_fold(number: int) -> float:
+        fit, objective = refitter(refitter.people.copies * (fold != number))
+        held = refitter.sample.per_history(refitter.people.weights * (fold == number))
+        return objective.likelihood.weighted(held).loglik(fit.theta)
+
+    return sum(spread(of_fold, range(folds)))
+
+
+def _with_types(model: Model | SchoolingModel, count: int) -> Model | SchoolingModel:
+    if isinstance(model, SchoolingModel):
+        return SchoolingModel(**dict(model.settings) | {"types": count})
+    parameters = dict(model.parameters)
+    for name in (name for name, each in parameters.items() if each.by_type):
+        old = model.starts(name)
+        starts = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(old)), old)
+        parameters[name] = replace(parameters[name], start=starts.tolist())
+    return replace(model, parameters=parameters, types=replace(model.types, count=count))

@@ -1,0 +1,80 @@
+"""Several devices, and a GPU's way of working, against one CPU device."""
+
+import json
+import subprocess
+import sys
+import threading
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dpsjax
+from dpsjax.engine import batching, kernels, likelihood, threads, tiles
+from dpsjax.engine.compiler import on_cpu
+from tests import careers, devices
+
+
+def elsewhere(kind, count):
+    command = [sys.executable, "-m", "tests.devices", kind, str(count)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_people_are_sharded_with_no_change_of_results(monkeypatch):
+    found = elsewhere("sharded", 3)
+    assert (found["shards"], found["device"]) == ([0, 1, 2], "3 x cpu")
+    assert found["tiles"] > 3 and found["tiles"] % 3, "the last call should be padded"
+    monkeypatch.setattr(likelihood, "sizes_for_device", lambda: devices.SMALL_TILES)
+    for name, expected in devices.in_many_tiles()[1].items():
+        assert_allclose(found[name], expected, rtol=1e-10 if on_cpu() else 1e-5, err_msg=name)
+
+
+def test_batches_and_a_gpus_tiles_change_nothing():
+    found = elsewhere("as_on_a_gpu", 1)
+    assert found["largest_batch"] > 1
+    for name, expected in devices.in_batches().items():
+        assert_allclose(found[name], expected, rtol=1e-9, err_msg=name)
+
+
+def test_each_gpu_gets_as_many_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "on_cpu", lambda: False)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 4)
+    count = tiles.sizes_for_device().tile_count
+    assert [count(work, 10**6) for work in (10**6, 10**8, 10**9)] == [1, 4, 8]
+
+
+def test_the_likelihood_lowers_for_cuda():
+    problem = dpsjax.Problem(careers.model(), careers.people(50), choice="choice")
+    of, theta = problem._likelihood, problem._theta(careers.PARAMS)
+    call = theta, of.tables, of._tiles[0].covariates, problem._weighted.placed[0]
+    with jax.enable_x64():
+        function = jax.jit(kernels.lane_scores_together, static_argnums=0)
+        traced = function.trace(of.program, of._tiles[0], [call, call])
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "xf64>" in text and "f32>" not in text
+
+
+def test_an_error_in_a_batch_reaches_every_thread_in_it():
+    batcher = batching.Batcher(lambda calls: 1 / 0, 4)
+    with pytest.raises(ZeroDivisionError):
+        threads.spread(batcher, range(6))
+
+
+@pytest.mark.skipif(threads.cores() < 2, reason="one core")
+def test_a_core_that_falls_idle_helps_the_last_task():
+    both = threading.Barrier(2, timeout=0.05)
+
+    def meets(_):
+        try:
+            return both.wait() >= 0
+        except threading.BrokenBarrierError:
+            both.reset()
+            return False
+
+    def task(last):
+        return last and any(all(threads.spread(meets, [0, 1])) for _ in range(200))
+
+    for tasks in ([True, False], [False, True]):
+        assert threads.spread(task, tasks) == tasks
+    assert threads.spread(np.square, range(50)) == [x * x for x in range(50)]
