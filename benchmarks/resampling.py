@@ -30,7 +30,7 @@ def best_rival(fit, design, count):
             if size
             else generator.random(len(point)) ** 2
         )
-        totals = schedules.at(schedules.within(design.budget, rival.clip(0, 1))).values
+        totals = schedules.at(schedules.within(design.budget, rival.clip(0, 1)))
         assert totals[COST] < design.budget * (1 + 1e-5)
         found.append(totals[ENROLMENT])
     return max(found)

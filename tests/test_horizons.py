@@ -102,10 +102,17 @@ def panel(count):
 FRAME = panel(30)
 
 
-@pytest.mark.parametrize("dense", [False, True])
-def test_value_gradient_and_hessian_at_a_discount_of_0_9999(dense, monkeypatch):
-    if not dense:
-        monkeypatch.setattr(stationary, "MOST_DENSE", 0)
+SOLVERS = {
+    "iterative": {"FEW": 0, "MOST_DENSE": 0},
+    "direct, where iterating fails": {"FEW": 0, "RESTART": 2},
+    "direct": {},
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_value_gradient_and_hessian_at_a_discount_of_0_9999(solver, monkeypatch):
+    for name, value in SOLVERS[solver].items():
+        monkeypatch.setattr(stationary, name, value)
     jax.clear_caches()
     problem = dpsjax.Problem(machines(), FRAME, choice="choice", person="id", moves="score")
     value, gradient = problem.loglik_and_gradient(PARAMS)

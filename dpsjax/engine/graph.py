@@ -13,6 +13,7 @@ from dpsjax.engine.sample import Sample
 from evaluation.errors import InputError
 
 MOST_VALUES = 60_000_000  # nodes times types times choices and branches: a few GiB with a Hessian
+MOST_GLANCED = 4_000_000  # states times branches
 
 Edges = tuple[tuple[int, ...], ...]
 
@@ -70,7 +71,7 @@ def _to_the_horizon(model: Model, probe: Probe, sample: Sample) -> tuple[np.ndar
         if values:
             successors.append(first_node + np.searchsorted(states, arrivals))
         values.append(
-            np.array([np.full(len(states), calendar[0] + period), *_decode(model, states)])
+            np.array([np.full(len(states), calendar[0] + period), *probe.decoded(states)])
         )
         first_node += len(states)
         if period != periods[-1]:
@@ -81,18 +82,32 @@ def _to_the_horizon(model: Model, probe: Probe, sample: Sample) -> tuple[np.ndar
 
 
 def _closure(model: Model, probe: Probe, sample: Sample) -> tuple[np.ndarray, ...]:
-    new = np.unique(sample.state)
+    new = _at_a_glance(model, probe, np.unique(sample.state))
     known, met, arrivals = set(new.tolist()), [], []
     while len(new):
         _refuse_too_many(model, probe, len(known))
         met.append(new)
-        arrivals.append(probe.arrivals(np.array(_decode(model, new))))
+        arrivals.append(probe.arrivals(np.array(probe.decoded(new))))
         new = np.array(sorted(set(arrivals[-1].ravel().tolist()) - known), dtype=np.int64)
         known.update(new.tolist())
     states, order = np.unique(np.concatenate(met), return_index=True)
     successors = np.searchsorted(states, np.concatenate(arrivals, axis=1)[:, order])
-    values = np.array(_decode(model, states))
+    values = np.array(probe.decoded(states))
     return np.zeros_like(states), values, successors, np.searchsorted(states, sample.state)
+
+
+def _at_a_glance(model: Model, probe: Probe, seen: np.ndarray) -> np.ndarray:
+    """What a small grid lets them reach. Step by step, a long chain would take a call a link."""
+    size = math.prod(map(len, model.states.values()))
+    if size * sum(probe.branches) > MOST_GLANCED:
+        return seen
+    leads = probe.unchecked_arrivals(np.array(probe.decoded(np.arange(size)))).T.tolist()
+    reached, known = seen.tolist(), {-1, *seen.tolist()}
+    for state in reached:  # it grows meanwhile
+        new = set(leads[state]) - known
+        known |= new
+        reached += new
+    return np.array(reached)
 
 
 def _refuse_too_many(model: Model, probe: Probe, nodes: int) -> None:
@@ -105,11 +120,3 @@ def _refuse_too_many(model: Model, probe: Probe, nodes: int) -> None:
             f"be reached, and memory allows {most:,} with these types, choices and moves. Coarsen "
             "or cap a state, or shorten the horizon."
         )
-
-
-def _decode(model: Model, states: np.ndarray) -> list[np.ndarray]:
-    values = []
-    for grid in reversed(list(model.states.values())):
-        states, position = np.divmod(states, len(grid))
-        values.append(np.asarray(grid)[position])
-    return values[::-1]

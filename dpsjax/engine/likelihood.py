@@ -30,7 +30,6 @@ Scores = Float[np.ndarray, "history direction"]
 Directions = Float[np.ndarray, "direction parameter"]
 
 CALLS_A_PART = 16  # few enough that a core which falls idle finds some left
-HOT = kernels.logliks, kernels.logliks_and_lane_scores
 
 
 class Likelihood:
@@ -134,12 +133,14 @@ class Likelihood:
         weights: list[Array] | None = None,
         *further: Any,
         keep: slice = slice(None),
+        hot: bool = False,
     ) -> Any:
         """The kernel's outputs, or those to `keep`, with a leading axis of tiles."""
+        code = self._layout.code(kernel, hot)
         self._used.add(kernel)
 
         def queue(number: int) -> Any:
-            outputs = self._call(kernel, theta, number, weights, further)
+            outputs = self._call(code, theta, number, weights, further)
             return outputs[keep] if isinstance(outputs, tuple) else outputs
 
         def run_part(numbers: range) -> list[Any]:
@@ -151,11 +152,10 @@ class Likelihood:
         return self._layout.joined(list(itertools.chain(*parts)))
 
     def compile(self, kernel: Kernel, theta: np.ndarray, weights: Any, *further: Any) -> None:
-        self._call(kernel, theta, 0, weights, further)
+        self._call(self._layout.code(kernel, hot=False), theta, 0, weights, further)
 
-    def _call(self, kernel: Kernel, theta: Any, number: int, weights: Any, further: tuple) -> Any:
+    def _call(self, code: Kernel, theta: Any, number: int, weights: Any, further: tuple) -> Any:
         placed = self._tiles[number], *([weights[number]] if weights else ())
-        code = self._layout.code(kernel, hot=kernel in HOT)
         return code(self.program, theta, self.tables, placed, further)
 
     @in_float64
@@ -163,14 +163,16 @@ class Likelihood:
         if self.tiling.together > 1 and among_others():
             call = theta, self.tables, self._tiles[0].covariates, weights[0]
             return [each[None] for each in self._batcher(call)]
-        return self.run(kernels.logliks_and_lane_scores, theta, weights, keep=slice(1, None))
+        return self.run(
+            kernels.logliks_and_lane_scores, theta, weights, keep=slice(1, None), hot=True
+        )
 
     def logliks(self, theta: np.ndarray) -> ByHistory:
         with_gradient = kernels.logliks_and_lane_scores
         if with_gradient in self._used:  # a wasted gradient costs far less than compiling
-            by_slot = self.run(with_gradient, theta, self.weighted(np.zeros(1)).placed)[0]
+            by_slot = self.run(with_gradient, theta, self.weighted(np.zeros(1)).placed, hot=True)[0]
         else:
-            by_slot = self.run(kernels.logliks, theta)
+            by_slot = self.run(kernels.logliks, theta, hot=True)
         return self.tiling.gather(np.where(by_slot <= kernels.IMPOSSIBLE, -np.inf, by_slot))
 
     def log_joint(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:

@@ -34,6 +34,16 @@ def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
     return moves, fault, terminal_fault
 
 
+def _batches(count: int) -> np.ndarray:
+    return np.arange(-(-count // BATCH) * BATCH).reshape(-1, BATCH) % count
+
+
+def _position(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Or -1 off the grid."""
+    at = np.searchsorted(grid, values).clip(max=len(grid) - 1)
+    return np.where(grid[at] == values, at, -1)
+
+
 class Probe:
     """It uses the starting values, and in turn the people with each covariate's extremes.
 
@@ -44,6 +54,7 @@ class Probe:
         self._model, self._primitives = model, primitives
         outputs = primitives.flows.outputs
         self.branches = list(map(len, outputs.unflatten(range(outputs.num_leaves)).chances))
+        self._grids = {name: np.asarray(grid) for name, grid in model.states.items()}
         people = sample.covariates
         extremes = np.resize([0, *people.argmin(axis=1), *people.argmax(axis=1)], BATCH)
         self._inputs = example_inputs(model)._replace(covariates=list(people[:, extremes]))
@@ -66,17 +77,38 @@ class Probe:
                     f"After '{choice}' at {self._place(values[:, wrong.argmax()])}, `moves` gives "
                     f"the probabilities {shown}. They must be non-negative and sum to 1."
                 )
-        arrivals = np.zeros((len(next_states), count), dtype=np.int64)
-        for arrival, branch in zip(arrivals, next_states, strict=True):
-            for (name, grid), following in zip(model.states.items(), branch, strict=True):
-                wrong = ~np.isin(following, grid)
+        for branch in next_states:
+            for (name, grid), following in zip(self._grids.items(), branch, strict=True):
+                wrong = _position(grid, following) < 0
                 if wrong.any():
                     raise InputError(
                         f"From {self._place(values[:, wrong.argmax()])}, `moves` leads to {name} = "
                         f"{following[wrong][0]}, which is off its grid. Widen the grid, or cap the "
                         "move with jnp.minimum."
                     )
-                arrival[:] = arrival * len(grid) + np.searchsorted(grid, following)
+        return self._encoded(next_states, count)
+
+    def unchecked_arrivals(self, values: np.ndarray) -> np.ndarray:
+        """The same for states that may never be reached, and negative where off the grid."""
+        count, run = values.shape[1], compiled(_try_batch)
+        batches = [
+            run(self._primitives, self._inputs._replace(state=list(values[:, nodes])))[0][0]
+            for nodes in _batches(count)
+        ]
+        return self._encoded(jax.tree.map(lambda *x: np.concatenate(x)[:count], *batches), count)
+
+    def decoded(self, states: np.ndarray) -> list[np.ndarray]:
+        """Each state variable's values, from positions in the product of the grids."""
+        grids = list(self._grids.values())
+        positions = np.unravel_index(states, list(map(len, grids))) if grids else ()
+        return [grid[position] for grid, position in zip(grids, positions, strict=True)]
+
+    def _encoded(self, next_states: list[list[np.ndarray]], count: int) -> np.ndarray:
+        arrivals = np.zeros((len(next_states), count), dtype=np.int64)
+        for arrival, branch in zip(arrivals, next_states, strict=True):
+            for grid, following in zip(self._grids.values(), branch, strict=True):
+                at = _position(grid, following)
+                arrival[:] = np.where((at < 0) | (arrival < 0), -1, arrival * len(grid) + at)
         return arrivals
 
     def check_terminal(self, values: np.ndarray) -> None:
@@ -88,9 +120,8 @@ class Probe:
             moves, *faults = compiled(_try_batch)(self._primitives, inputs)
             return moves, faults[terminal].get() is not None
 
-        count, found = values.shape[1], []
-        for begin in range(0, count, BATCH):
-            nodes = np.arange(begin, begin + BATCH) % count
+        found = []
+        for nodes in _batches(values.shape[1]):
             moves, faulty = attempt(nodes)
             if faulty:
                 node = next(node for node in nodes if attempt(np.full(BATCH, node))[1])

@@ -5,6 +5,7 @@ solve W = T(W) - W[0], whose choices are the same and whose system is well condi
 themselves are W + W[0] / (1 - discount).
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,43 +19,57 @@ from jaxtyping import Array, Float, Int
 Values = Float[Array, "item type lane"]
 Solver = Callable[[Values], Values]
 
-MOST_DENSE = 1500  # states; beyond that the matrix is never formed
+FEW, MOST_DENSE = 250, 1500  # states; beyond the second, the matrix is never formed
 MOST_STEPS, SETTLED = 80, 1e-8
+RESTART = 40
+
+Successors = Int[Array, "edge item"]
 
 
-def solvers(weights: list[Values], successors: Int[Array, "edge item"]) -> tuple[Solver, Solver]:
-    """For x - M x + x[0] = b and its transpose. M moves each edge's weight to its successor."""
+def solvers(weights: list[Values], successors: Successors) -> tuple[Solver, Solver]:
+    """For x - M x + x[0] = b and its transpose. M moves each edge's weight to its successor.
+
+    Iterating is many times quicker than factorising, unless the chain mixes slowly.
+    """
+    count = len(weights[0])
+    if count <= FEW:
+        return _direct(weights, successors)
+
+    def system(x: Values) -> Values:
+        return x + x[0] - sum(w * x[edge] for w, edge in zip(weights, successors, strict=True))
+
+    def solve(transpose: int, right: Values) -> Values:
+        apply = (lambda x: jax.linear_transpose(system, right)(x)[0]) if transpose else system
+        if count > MOST_DENSE:
+            found, miss = _iterated(apply, right, restarts=200)
+            return jnp.where(miss < 1e-8, found, jnp.nan)
+        found, miss = _iterated(apply, right, restarts=1 + count // 125)
+        return lax.cond(
+            miss < 1e-11, lambda: found, lambda: _direct(weights, successors)[transpose](right)
+        )
+
+    return functools.partial(solve, 0), functools.partial(solve, 1)
+
+
+def _direct(weights: list[Values], successors: Successors) -> tuple[Solver, Solver]:
     count, types, lanes = weights[0].shape
-    if count > MOST_DENSE:
-
-        def system(x: Values) -> Values:
-            return x + x[0] - sum(w * x[edge] for w, edge in zip(weights, successors, strict=True))
-
-        transposed = jax.linear_transpose(system, weights[0])
-        return _iterative(system), _iterative(lambda x: transposed(x)[0])
-
     matrix = jnp.broadcast_to(jnp.eye(count).at[:, 0].add(1), (types, lanes, count, count))
     here = jnp.tile(jnp.arange(count), len(weights))
     moved = jnp.moveaxis(jnp.concatenate(weights), 0, -1)
     factors = lu_factor(matrix.at[:, :, here, successors.ravel()].add(-moved))
 
-    def direct(transpose: int) -> Solver:
-        def solve(right: Values) -> Values:
-            found = lu_solve(factors, jnp.moveaxis(right, 0, -1)[..., None], transpose)
-            return jnp.moveaxis(found[..., 0], -1, 0)
+    def solve(transpose: int, right: Values) -> Values:
+        found = lu_solve(factors, jnp.moveaxis(right, 0, -1)[..., None], transpose)
+        return jnp.moveaxis(found[..., 0], -1, 0)
 
-        return solve
-
-    return direct(0), direct(1)
+    return functools.partial(solve, 0), functools.partial(solve, 1)
 
 
-def _iterative(system: Solver) -> Solver:
-    def solve(right: Values) -> Values:
-        size = jnp.where(right.any(), jnp.abs(right).max(), 1)
-        found = size * gmres(system, right / size, tol=1e-13, restart=40, maxiter=200)[0]
-        return jnp.where(jnp.abs(system(found) - right).max() < 1e-8 * size, found, jnp.nan)
-
-    return solve
+def _iterated(system: Solver, right: Values, restarts: int) -> tuple[Values, Array]:
+    """The solution, and its largest miss as a share of the right side."""
+    size = jnp.where(right.any(), jnp.abs(right).max(), 1)
+    found = size * gmres(system, right / size, tol=1e-13, restart=RESTART, maxiter=restarts)[0]
+    return found, jnp.abs(system(found) - right).max() / size
 
 
 def fixed_point(bellman: Callable[[Values], Any], solver_at: Any, start: Values) -> Values:

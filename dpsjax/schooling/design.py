@@ -11,7 +11,7 @@ from scipy.optimize import brentq, minimize
 from dpsjax.engine.threads import spread
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.grants import DesignSettings, Grant
-from dpsjax.schooling.lifetime import COST, ENROLMENT, GRADES, Lifetime, Totals
+from dpsjax.schooling.lifetime import COST, ENROLMENT, GRADES, Lifetime
 from dpsjax.settings import plain_errors
 from evaluation import InputError
 
@@ -80,14 +80,20 @@ class Schedules:
     def table(self, point: np.ndarray) -> np.ndarray:
         return np.tensordot(point.clip(0, 1), self.basis, 1)
 
-    def at(self, point: np.ndarray) -> Totals:
-        return self.lifetime(self._theta, self.table(point))
+    def at(self, point: np.ndarray) -> np.ndarray:
+        return self.lifetime.totals(self._theta, self.table(point))
+
+    def total(self, which: int, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its gradient."""
+        value, by_grant = self.lifetime.total(which, self._theta, self.table(point))
+        return value, np.tensordot(self.basis, by_grant, 3)
 
     def within(self, budget: float, point: np.ndarray) -> np.ndarray:
         """The point, scaled to spend the budget; as far as it can go if that is not enough."""
 
+        @functools.cache
         def excess(scale: float) -> float:
-            return self.at(scale * point).values[COST] - budget
+            return (self.total(COST, scale * point)[0] if scale else 0) - budget
 
         farthest = 1 / point[point > 1e-3].min(initial=1)
         return (
@@ -95,11 +101,10 @@ class Schedules:
         ).clip(0, 1)
 
     def best(self, budget: float, start: np.ndarray) -> np.ndarray:
-        evaluate = functools.lru_cache(1)(lambda *point: self.at(np.array(point)))
+        evaluate = functools.lru_cache(2)(lambda which, *x: self.total(which, np.array(x)))
 
         def part(which: int, point: np.ndarray) -> tuple[float, np.ndarray]:
-            found = evaluate(*point)
-            return found.values[which], np.tensordot(self.basis, found.by_grant[which], 3)
+            return evaluate(which, *point)
 
         start = self.within(budget, start)
         unit = np.abs(part(self._goal, start)[1]).max() / 10 or 1.0
@@ -136,8 +141,8 @@ def design_schedule(
             f"grant_ratio = {fit.params['grant_ratio']:.3g}), so no schedule can be designed."
         )
     schedules, goal = Schedules(fit, frame, settings), TOTALS[settings.objective]
-    nothing, current = (schedules.lifetime(fit.theta, x * schedules.current) for x in (0, 1))
-    budget = settings.budget or float(current.values[COST])
+    nothing, current = (schedules.lifetime.totals(fit.theta, x * schedules.current) for x in (0, 1))
+    budget = settings.budget or float(current[COST])
     if not budget > 0:
         raise InputError("The current schedule costs nothing, so give a positive budget.")
 
@@ -148,19 +153,18 @@ def design_schedule(
         *generator.uniform(0.02, 1, (STARTS - 1, size)) ** 2,
     ]
     ends = spread(functools.partial(schedules.best, budget), starts)
-    point = max(ends, key=lambda end: schedules.at(end).values[goal])
+    point = max(ends, key=lambda end: schedules.total(goal, end)[0])
     designed, table = schedules.at(point), schedules.table(point)
 
     totals = pd.DataFrame(
-        {"no_grant": nothing.values, "current": current.values, "designed": designed.values},
+        {"no_grant": nothing, "current": current, "designed": designed},
         list(TOTALS),
     )
-    totals["difference"] = designed.values - current.values
-    totals["std_error"] = fit.estimate.uncertainty.std_errors(
-        designed.by_parameter - current.by_parameter
-    )
+    totals["difference"] = designed - current
+    new, old = (schedules.lifetime.slopes(fit.theta, x) for x in (table, schedules.current))
+    totals["std_error"] = fit.estimate.uncertainty.std_errors(new - old)
     others = spread(lambda x: schedules.at(schedules.best(x * budget, point.clip(0.01))), FRONTIER)
-    frontier = pd.DataFrame([x.values for x in (nothing, designed, *others)], columns=list(TOTALS))
+    frontier = pd.DataFrame([nothing, designed, *others], columns=list(TOTALS))
     amounts = pd.DataFrame(schedules.cells, columns=["sex", schedules.by])
     amounts["current"] = now if schedules.by == fit.schooling.settings.grant.by else np.nan
     amounts["designed"] = point * schedules.most
@@ -173,7 +177,7 @@ def design_schedule(
         maxima,
         settings.objective,
         budget,
-        _cautions(fit, schedules, point, designed.values[COST] / budget, maxima),
+        _cautions(fit, schedules, point, designed[COST] / budget, maxima),
     )
 
 
@@ -183,7 +187,7 @@ def _at_other_maxima(
     found = []
     for optimum in fit.optima[:OTHER_MAXIMA]:
         theta = np.array(list(optimum.params.values()))
-        new, old = (schedules.lifetime(theta, each).values for each in (table, schedules.current))
+        new, old = (schedules.lifetime.totals(theta, each) for each in (table, schedules.current))
         found.append((optimum.objective, new[goal] - old[goal], new[COST], old[COST]))
     return pd.DataFrame(found, columns=["log_posterior", "gain", "designed_cost", "current_cost"])
 

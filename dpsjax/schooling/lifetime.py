@@ -1,12 +1,12 @@
 """What a schedule buys and costs over the children's remaining years, with exact derivatives."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dpsjax.engine import kernels
 from dpsjax.engine.bellman import rows
@@ -16,43 +16,38 @@ from dpsjax.engine.solution import Program, Tables, solved, worth
 from dpsjax.engine.tiles import Tile
 from dpsjax.schooling.fit import SCHOOL, SchoolingFit
 
-ENROLMENT, GRADES, COST = range(3)
+# For the mean child: years enrolled, grades at the end, and discounted spending.
+ENROLMENT, GRADES, COST = EVERY_TOTAL = range(3)
 
 
-class Totals(NamedTuple):
-    """For the mean child: years enrolled, grades at the end, and discounted spending."""
+def _total(
+    program: Program, theta: Array, tables: Tables, tile: Tile, weights: Array, given: tuple
+) -> Array:
+    """`which` is traced, so that the three share one compiled kernel, and a small one."""
+    first_age, which = given
+    lanes = kernels.in_lanes(theta, tile)
+    flows, (values, shares) = solved(program, lanes, tables, tile)
+    chosen, start = probabilities(shares), starting_mass(program, lanes, tile, weights)
+    (age, grade), ends = tile.items.state, len(tile.terminal.group)
+    male = rows(tile.covariates[0], tile.items.group)[:, None]  # the model's first covariate
+    for_girl, for_boy = tables["grant"][:, age - first_age, grade][..., None, None]
+    in_school = (which == ENROLMENT) + (which == COST) * jnp.where(male, for_boy, for_girl)
+    at_the_end = (which == GRADES) * tile.terminal.state[1][:, None, None]
+    discount = jnp.where(which == COST, program.primitives.discount, 1)
+    flows = flows._replace(chances=jax.tree.map(lambda chance: discount * chance, flows.chances))
+    rewards = chosen[SCHOOL] * in_school, jnp.zeros_like(values[:ends]) + at_the_end
+    return jnp.sum(start * worth(program, tile, flows, chosen, *rewards)[ends:])
 
-    values: np.ndarray
-    by_parameter: np.ndarray  # [total, parameter]
-    by_grant: np.ndarray  # [total, male, age, grades completed]
+
+def _by_grant(program: Program, theta: Array, tables: Tables, *rest: Any) -> tuple:
+    def under(grant: Array) -> Array:
+        return _total(program, theta, {**tables, "grant": grant}, *rest)
+
+    return jax.value_and_grad(under)(tables["grant"])
 
 
-def _totals(
-    program: Program, theta: Array, tables: Tables, tile: Tile, weights: Array, first_age: Array
-) -> tuple:
-    def totals(theta: Array, grant: Array) -> Array:
-        lanes = kernels.in_lanes(theta, tile)
-        flows, (values, shares) = solved(program, lanes, {**tables, "grant": grant}, tile)
-        chosen, start = probabilities(shares), starting_mass(program, lanes, tile, weights)
-        (age, grade), ends = tile.items.state, len(tile.terminal.group)
-        male = rows(tile.covariates[0], tile.items.group)[:, None]  # the model's first covariate
-        for_girl, for_boy = grant[:, age - first_age, grade][..., None, None]
-        nothing = jnp.zeros_like(values[:ends])
-        sums = (
-            (flows, chosen[SCHOOL], nothing),
-            (flows, jnp.zeros_like(start), nothing + tile.terminal.state[1][:, None, None]),
-            (
-                program.primitives.discounted(flows),
-                chosen[SCHOOL] * jnp.where(male, for_boy, for_girl),
-                nothing,
-            ),
-        )
-        return jnp.stack(
-            [jnp.sum(start * worth(program, tile, x, chosen, *rest)[ends:]) for x, *rest in sums]
-        )
-
-    values, pull_back = jax.vjp(totals, theta, tables["grant"])
-    return values, *jax.lax.map(pull_back, jnp.eye(len(values)))
+def _by_parameter(program: Program, *rest: Any) -> Array:
+    return jax.grad(_total, 1)(program, *rest)
 
 
 class Lifetime:
@@ -62,9 +57,22 @@ class Lifetime:
         frame, likelihood = fit.rows(fit.untreated_if_unsaid(frame))
         weights = likelihood.sample.per_history(fit.row_weights(frame))
         placed = likelihood.weighted(weights / weights.sum()).placed
-        self._given = placed, fit.schooling.settings.first_age
+        self._placed, self._first_age = placed, fit.schooling.settings.first_age
         self._likelihood = likelihood.with_tables({"entitled": np.ones(2)})
 
-    def __call__(self, theta: np.ndarray, grant: np.ndarray) -> Totals:
-        by_tile = self._likelihood.with_tables({"grant": grant}).run(_totals, theta, *self._given)
-        return Totals(*(each.sum(axis=0) for each in by_tile))
+    def total(self, which: int, theta: np.ndarray, grant: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its derivative by the grant: [male, age, grades completed]."""
+        return self._sum(_by_grant, which, theta, grant)
+
+    def totals(self, theta: np.ndarray, grant: np.ndarray) -> np.ndarray:
+        return np.array([self.total(which, theta, grant)[0] for which in EVERY_TOTAL])
+
+    def slopes(self, theta: np.ndarray, grant: np.ndarray) -> Float[np.ndarray, "total parameter"]:
+        return np.array([self._sum(_by_parameter, which, theta, grant) for which in EVERY_TOTAL])
+
+    def _sum(self, kernel: Any, which: int, theta: np.ndarray, grant: np.ndarray) -> Any:
+        run = self._likelihood.with_tables({"grant": grant}).run
+        by_tile = run(
+            kernel, theta, self._placed, (self._first_age, which), hot=kernel is _by_grant
+        )
+        return jax.tree.map(lambda each: each.sum(axis=0), by_tile)

@@ -14,6 +14,7 @@ from reduced_form.forest.bins import binned, edges_of
 from reduced_form.forest.growing import COUNTED_DEPTHS, LEAF, compiled
 
 TREES_A_TASK, ROWS_A_TASK = 16, 2048
+CACHED_BYTES = 1 << 22
 OUT, FILLING, CHOOSING = 0, 1, 2
 
 
@@ -85,7 +86,8 @@ class Trees:
             _add_leaves(self.nodes, self.leaves, self.starts, bins, may, slopes[rows], sums)
             return sums
 
-        size = min(ROWS_A_TASK, -(-len(X) // 4))
+        # A block should pass through a tree often enough to repay fetching it into the cache.
+        size = min(max(ROWS_A_TASK, len(self.nodes) // len(self.starts)), -(-len(X) // 4))
         return np.vstack(
             _in_threads(block, [slice(at, at + size) for at in range(0, len(X), size)], jobs)
         )
@@ -167,8 +169,10 @@ class Grower:
                 )
                 growing.promote(level, FILLING, self._drawn, self._choosing, state)
                 role = level[self._unit]
-                rows = (np.flatnonzero(role == x).astype(np.uint32) for x in (CHOOSING, FILLING))
+                rows = [np.flatnonzero(role == x).astype(np.uint32) for x in (CHOOSING, FILLING)]
                 data = bins, widths, indicators, outcome, stats, *rows
+                if bins.nbytes > CACHED_BYTES:
+                    data = _compacted(*data)
                 sizes = growing.grow(
                     *data, settings.min_node_size, tries, state, nodes, leaves, splits
                 )
@@ -176,8 +180,8 @@ class Grower:
             all_nodes, all_leaves, counts = zip(*found, strict=True)
             return np.vstack(all_nodes), np.vstack(all_leaves), list(counts), splits
 
-        numbers = range(settings.trees)
-        tasks = [numbers[at : at + TREES_A_TASK] for at in numbers[::TREES_A_TASK]]
+        numbers, size = range(settings.trees), max(min(TREES_A_TASK, settings.trees // 32), 1)
+        tasks = [numbers[at : at + size] for at in numbers[::size]]
         nodes, leaves, counts, splits = zip(
             *_in_threads(some_trees, tasks, self._jobs), strict=True
         )
@@ -196,6 +200,16 @@ class Grower:
         level = np.zeros(self._units, np.uint8)
         growing.promote(level, OUT, self._units, self._drawn, self._seeds[pair, [0]])
         return level
+
+
+def _compacted(
+    bins: np.ndarray, widths: np.ndarray, *by_row_and_roles: np.ndarray
+) -> tuple[Any, ...]:
+    """A tree's own rows, with each role's side by side, so that fewer reads miss the cache."""
+    *by_row, choosing, filling = by_row_and_roles
+    own = np.concatenate([choosing, filling])
+    roles = np.split(np.arange(len(own), dtype=np.uint32), [len(choosing)])
+    return bins.take(own, axis=1), widths, *(each.take(own, axis=0) for each in by_row), *roles
 
 
 def _tries(mean: int, width: int) -> np.ndarray:
