@@ -16,6 +16,7 @@ from dpsjax.engine import cluster
 from dpsjax.studies.demo.files import write_demo
 from tests import logit
 from tests.commands import results, run
+from tests.manual import run_samples
 from tests.test_studies import STUDY
 from tests.trials import trial
 
@@ -99,6 +100,12 @@ def test_a_worker_is_killed_in_the_middle_of_a_draw(client, problem, tmp_path):
     found = dpsjax.bootstrap(problem, fit, 12, statistic=statistic, scheduler=client)
     assert int(killed.read_text()) not in client.run(os.getpid).values()
     pd.testing.assert_frame_equal(found.draws, expected.draws, check_exact=True)
+
+
+def test_the_manuals_sample(client, problem, capsys):
+    fit = problem.fit()
+    run_samples("docs/scaling.md", dpsjax=dpsjax, problem=problem, fit=fit, client=client)
+    assert capsys.readouterr().out.strip() == repr(dpsjax.bootstrap(problem, fit, 50))
 
 
 def test_a_model_that_changed_since_it_was_traced_is_refused(client):
