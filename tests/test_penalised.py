@@ -10,6 +10,7 @@ from sklearn.feature_selection import SequentialFeatureSelector
 
 from evaluation import InputError
 from reduced_form import Lasso, Ridge, SubsetSelection, plot_cross_validation, plot_path
+from reduced_form.penalised import folds
 from tests import peer
 
 DENSE = peer.table("glmnet_dense")
@@ -151,3 +152,17 @@ def test_plots():
     assert plot_path(lasso).get_legend().get_texts()[0].get_text() == X.corrwith(Y).abs().idxmax()
     with pytest.raises(InputError, match="no such search"):
         plot_path(Lasso("plugin").fit(X, Y))
+
+
+@pytest.mark.parametrize("kind", [Lasso, Ridge, SubsetSelection])
+def test_condensing_tall_folds_changes_no_error(kind, monkeypatch):
+    generator = np.random.default_rng(3)
+    X = generator.normal(size=(1500, 8)) * np.geomspace(1e-3, 1e3, 8) + 1e4
+    X[:, 6], X[:, 7] = np.arange(1500) == 9, 2 * X[:, 2]  # constant in most folds; and a repeat
+    y, weights = X[:, 3] + X[:, 4] + generator.normal(size=1500), generator.uniform(1, 3, 1500)
+    condensed, seen = folds._condensed, []
+    monkeypatch.setattr(folds, "_condensed", lambda *x: seen.append(1) or condensed(*x))
+    found = kind(unpenalised=[1]).fit(X, y, weights)
+    monkeypatch.setattr(folds, "TALL", np.inf)
+    assert_allclose(found.cv_error_, kind(unpenalised=[1]).fit(X, y, weights).cv_error_, rtol=1e-7)
+    assert len(seen) == 5

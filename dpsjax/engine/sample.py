@@ -1,6 +1,6 @@
 """A table's rows as people, with equal covariates and equal histories merged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -82,30 +82,26 @@ def read_sample(
     periods, states = by_step(period, period[first_row]), by_step(state, state[first_row])
     choices = by_step(chosen, ABSENT)
     terms = _share_terms(model, frame if types_from is None else types_from)[:, first_row]
-    keys = [profile, *periods, *states, *choices, *terms]
     follows = outcomes = None
     if choice and len(choices) > 1:
         follows = np.diff(by_step(time, np.nan), axis=0, append=np.nan) == 1
-        keys += list(follows)
     if choice and model.outcomes:
         outcomes = np.array(
             [by_step(columns.numbers_with_gaps(frame, x), np.nan) for x in model.outcomes]
         )
-        keys += list(np.nan_to_num(outcomes, nan=np.inf).reshape(-1, people))
-    history, example = columns.distinct_rows(keys, people)
-    return Sample(
-        covariates[:, profile_example],
-        profile[example],
-        periods[:, example],
-        states[:, example],
-        choices[:, example],
-        terms[:, example],
-        person_of_row,
-        step_of_row,
-        first_row,
-        history,
-        *(None if each is None else each[..., example] for each in (outcomes, follows)),
-    )
+    histories = covariates[:, profile_example], profile, periods, states, choices, terms
+    rows = person_of_row, step_of_row, first_row, np.arange(people)
+    return merged_histories(Sample(*histories, *rows, outcomes, follows))
+
+
+def merged_histories(sample: Sample) -> Sample:
+    names = "profile", "period", "state", "choice", "share_terms", "follows", "outcomes"
+    parts = {name: x for name in names if (x := getattr(sample, name)) is not None}
+    count = len(sample.profile)
+    keys = [key for x in parts.values() for key in np.nan_to_num(x, nan=np.inf).reshape(-1, count)]
+    history, example = columns.distinct_rows(keys, count)
+    kept = {name: x[..., example] for name, x in parts.items()}
+    return replace(sample, history_of_person=history[sample.history_of_person], **kept)
 
 
 def rows_apart(sample: Sample) -> Sample:

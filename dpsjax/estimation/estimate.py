@@ -1,8 +1,13 @@
 """From an objective to estimates: search, finish, infer, and say what to distrust."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from dpsjax.engine import coarse
+from dpsjax.engine.likelihood import Likelihood
 from dpsjax.estimation.cautions import cautions
 from dpsjax.estimation.climbers import Climbers
 from dpsjax.estimation.finish import Summit, finish
@@ -47,6 +52,19 @@ class Estimate:
     bounds: dict[str, Any] = field(default_factory=dict)  # those given beside the declared ones
 
 
+def _coarse(objective: Objective, people: People) -> Objective | None:
+    """A stand-in for the search, where covariates make most people distinct."""
+    exact, space = objective.likelihood, objective.space
+    tiles = exact.tiling.tiles
+    if exact.sample.covariates.shape[1] < coarse.WORTHWHILE or tiles.policy is not None:
+        return None
+    sample = coarse.coarsened(exact.sample, objective.weights)
+    likelihood = Likelihood(exact.model, sample, tiles.following is not None)
+    found = Objective(likelihood.weighted(sample.per_history(people.weights)), space)
+    # A neighbour's covariates may forbid a choice that was made.
+    return found if np.isfinite(found(space.point(space.given)).value) else None
+
+
 def estimate(
     objective: Objective,
     people: People,
@@ -56,7 +74,18 @@ def estimate(
     space, model = objective.space, objective.likelihood.model
     labels = TypeLabels(model, space)
     search = Search(climbers, labels, settings.seed)
-    peaks = search.run(objective, settings.starts, mixture=model.types.count > 1)
+    rough = _coarse(objective, people) if settings.coarsen and settings.starts != 1 else None
+
+    def searched(
+        find: Callable[[Objective], list[Peak]], prior: float | None, first: int
+    ) -> list[Peak]:
+        exact = objective.with_prior(prior)
+        found = rough and search.refined(exact, find(rough.with_prior(prior)), first)
+        return found or find(exact)
+
+    peaks = searched(
+        lambda x: search.run(x, settings.starts, model.types.count > 1), space.prior, CONTENDERS
+    )
 
     summits: list[Summit] = []
     for peak in peaks[:CONTENDERS]:
@@ -75,14 +104,12 @@ def estimate(
     others = (
         [space.prior / SENSITIVITY_FACTOR, space.prior * SENSITIVITY_FACTOR] if space.prior else []
     )
+    leaders = peaks[:SENSITIVITY_STARTS]
     uncertainty, flags = infer(space, best, people, settings.errors)
     return Estimate(
         optima=[optimum(peak, space.prior) for peak in peaks],
         other_priors=[
-            optimum(
-                search.climb_again(objective.with_prior(prior), peaks[:SENSITIVITY_STARTS])[0],
-                prior,
-            )
+            optimum(searched(lambda x: search.climb_again(x, leaders), prior, 1)[0], prior)
             for prior in others
         ],
         flags=flags,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpsjax.engine.threads import spread
 from dpsjax.estimation.climbers import Climbers
 from dpsjax.estimation.labels import TypeLabels
 from dpsjax.estimation.objective import Evaluation, Objective
@@ -16,7 +17,7 @@ FIRST_ROUND, LATER_ROUNDS = 24, 8
 UNANIMOUS, UNANIMOUS_WITHOUT_TYPES = 8, 4
 LEADERS = 6  # or when so many of the best maxima have all been varied...
 CONFIRMATIONS = 4  # ...and so many starts have reached the best
-SAME_HEIGHT = 0.05
+SAME_HEIGHT, NEAR_THE_TOP = 0.05, 2
 TETHER, RELEASED, VARIED_AFTER_RELEASE = 2.5, 12, 32
 
 
@@ -63,6 +64,23 @@ class Search:
         """From maxima of another objective."""
         ends = self._climb(objective, [peak.at.point for peak in peaks])
         return merged([Peak(end.at, peak.starts) for end, peak in zip(ends, peaks, strict=True)])
+
+    def refined(self, objective: Objective, peaks: Sequence[Peak], first: int) -> list[Peak]:
+        """From maxima of an approximation. The `first` best are climbed again, and then any that
+        could come near the top by gaining twice as much as those did. The rest are only valued."""
+        values = spread(objective, [peak.at.point for peak in peaks])
+        left = merged([Peak(at, peak.starts) for at, peak in zip(values, peaks, strict=True)])
+        done: list[Peak] = []
+        count, gain = first, 0.0
+        while count and left:
+            chosen, left = left[:count], left[count:]
+            ends = self._climb(objective, [peak.at.point for peak in chosen])
+            for peak, end in zip(chosen, ends, strict=True):
+                done.append(Peak(end.at, peak.starts))
+                gain = max(gain, end.at.value - peak.at.value)
+            best = max(peak.at.value for peak in done)
+            count = sum(peak.at.value + 2 * gain > best - NEAR_THE_TOP for peak in left)
+        return merged(done + left)
 
     def _explore(self, objective: Objective, starts: int | None) -> list[Peak]:
         budget, used, drawn = starts or DEFAULT_STARTS, 0, 0

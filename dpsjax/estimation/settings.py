@@ -12,6 +12,7 @@ class EstimationSettings(Settings):
     estimator: Literal["likelihood", "hotz_miller", "npl"] = "likelihood"
     start_from: Literal["declared", "hotz_miller"] = "declared"
     starts: PositiveInt | None = None
+    coarsen: bool = True
     prior: Literal["default", "none"] | float = "default"
     optimizer: Literal["newton", "optax", "jaxopt"] = "newton"
     errors: Literal["sandwich", "hessian", "outer_product"] = "sandwich"

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from reduced_form.penalised.descent import EXACT, Descent
+from reduced_form.penalised.folds import Data
 from reduced_form.penalised.partialled import Partialled
 from reduced_form.penalised.plugin import plugin_lasso
-from reduced_form.penalised.tuned import Data, Step, TunedRegressor, refuse_unknown
+from reduced_form.penalised.tuned import Step, TunedRegressor, refuse_unknown
 
 STEPS = 100
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from reduced_form.penalised.folds import Data
 from reduced_form.penalised.partialled import VANISHED, Partialled
-from reduced_form.penalised.tuned import Data, Step, TunedRegressor, refuse_unknown
+from reduced_form.penalised.tuned import Step, TunedRegressor, refuse_unknown
 
 PENALTIES = np.geomspace(1e4, 1e-6, 101)
 

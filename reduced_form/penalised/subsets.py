@@ -8,8 +8,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from evaluation import InputError
+from reduced_form.penalised.folds import Data
 from reduced_form.penalised.partialled import Partialled
-from reduced_form.penalised.tuned import Data, Step, TunedRegressor, refuse_unknown
+from reduced_form.penalised.tuned import Step, TunedRegressor, refuse_unknown
 
 REDUNDANT = 1e-8  # the share of a variable's variance that the chosen ones must leave
 MOST_BRANCHES = 200_000

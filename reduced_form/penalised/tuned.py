@@ -12,6 +12,7 @@ from evaluation import InputError
 from evaluation.context import as_names
 from evaluation.errors import suggestion
 from reduced_form.named import NamedRegressor, unit_codes
+from reduced_form.penalised.folds import Data, in_folds
 from reduced_form.penalised.partialled import Partialled
 from reduced_form.penalised.plugin import plugin_lasso
 
@@ -22,19 +23,6 @@ PATIENCE = 10  # steps past the lowest error, after which a clearly worse path i
 class Step(NamedTuple):
     slopes: np.ndarray
     degrees: float  # of freedom
-
-
-class Data(NamedTuple):
-    X: Any
-    y: np.ndarray
-    weights: np.ndarray
-    free: np.ndarray
-    candidates: np.ndarray
-
-    def partialled(self, rows: Any = slice(None)) -> Partialled:
-        return Partialled(
-            self.X[rows], self.y[rows], self.weights[rows], self.free, self.candidates
-        )
 
 
 class TunedRegressor(NamedRegressor):
@@ -120,7 +108,7 @@ class TunedRegressor(NamedRegressor):
 
     def _cross_validate(self, grid: np.ndarray, data: Data, unit: np.ndarray | None) -> int:
         """Folds advance together, so that the costly end of the path can be spared."""
-        folds = self._folds(data, unit)
+        data, folds = in_folds(data, self.cv, unit, self._used, self.random_state)
         sizes = np.array([data.weights[held].sum() for _, held in folds])
 
         def errors(train: np.ndarray, held: np.ndarray) -> Iterator[float]:
@@ -147,31 +135,6 @@ class TunedRegressor(NamedRegressor):
 
     def _may_stop(self) -> bool:
         return True
-
-    def _folds(self, data: Data, unit: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        if not isinstance(self.cv, Integral):
-            place = np.cumsum(self._used) - 1
-            given = self.cv
-            if hasattr(given, "split"):
-                return list(given.split(data.X, data.y, unit))
-            return [(place[a][self._used[a]], place[b][self._used[b]]) for a, b in given]
-        if unit is None:
-            # Rows are ranked by content, so that their order in the table changes nothing.
-            largest = np.ravel(
-                abs(data.X).max(axis=0).toarray()
-                if sparse.issparse(data.X)
-                else abs(data.X).max(axis=0)
-            )
-            mixture = np.random.default_rng(0).random(len(largest)) / np.where(largest, largest, 1)
-            unit = np.argsort(np.lexsort(((data.X @ mixture).round(9), data.y)))
-        names = np.unique(unit)
-        if min(len(names), int(self.cv)) < 2:
-            raise InputError(
-                "Cross-validation needs two folds, and so more than 1 sample or cluster."
-            )
-        drawn = np.random.default_rng(self.random_state).permutation(len(names))
-        fold = drawn[np.searchsorted(names, unit)] % int(self.cv)
-        return [(np.flatnonzero(fold != x), np.flatnonzero(fold == x)) for x in np.unique(fold)]
 
     def _names(self) -> np.ndarray:
         return getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
