@@ -58,7 +58,7 @@ def match_moments(
         Likelihood(model, sample),
         read_people(sample, people, weights, None, None),
     )
-    refuse_unused(model, likelihood.program.primitives)
+    refuse_unused(model, likelihood.primitives)
     weighted = likelihood.weighted(persons.history_weights)
     space = parameter_space(weighted, chosen.start, chosen.fixed, chosen.bounds, None)
     occupancy = Occupancy(likelihood, persons.history_weights, periods)

@@ -73,7 +73,7 @@ class Problem:
         terms = self._sample.share_terms[1:, self._people.history_weights > 0]
         refuse_collinear(dict(zip(model.types.terms[1:], terms, strict=True)), "the type shares")
         self._likelihood = Likelihood(model, self._sample, score_moves=moves == "score")
-        refuse_unused(model, self._likelihood.program.primitives)
+        refuse_unused(model, self._likelihood.primitives)
         refuse_misfits(self._likelihood, frame, moves)
         self._weighted = self._likelihood.weighted(self._people.history_weights)
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 import dpsjax
-from dpsjax.engine import batching, likelihood, tiles
+from dpsjax.engine import batching, devices, likelihood
 from dpsjax.report.output import describe_run
 from tests import careers, logit
 
-SMALL_TILES = tiles.Sizes(1200, 4, 0)
+SMALL_TILES = devices.Sizes(1200, 4, 0)
 
 
 def in_many_tiles():
@@ -41,7 +41,7 @@ def sharded():
     likelihood.sizes_for_device = lambda: SMALL_TILES
     used, found = in_many_tiles()
     found["device"] = describe_run("fit", 0, [], False)["device"]
-    found["shards"] = [x.device.id for x in used._tiles[0].choice.addressable_shards]
+    found["shards"] = [x.device.id for x in used.runner.tiles[0].choice.addressable_shards]
     return found | {"tiles": used.tiling.count}
 
 

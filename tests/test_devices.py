@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpsjax
-from dpsjax.engine import batching, kernels, likelihood, threads, tiles
+from dpsjax.engine import batching, kernels, likelihood, threads
 from dpsjax.engine.compiler import on_cpu
 from tests import careers, devices
 
@@ -38,19 +38,19 @@ def test_batches_and_a_gpus_tiles_change_nothing():
 
 
 def test_each_gpu_gets_as_many_tiles(monkeypatch):
-    monkeypatch.setattr(tiles, "on_cpu", lambda: False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_device_count", lambda: 4)
-    count = tiles.sizes_for_device().tile_count
+    count = likelihood.sizes_for_device().tile_count
     assert [count(work, 10**6) for work in (10**6, 10**8, 10**9)] == [1, 4, 8]
 
 
 def test_the_likelihood_lowers_for_cuda():
     problem = dpsjax.Problem(careers.model(), careers.people(50), choice="choice")
-    of, theta = problem._likelihood, problem._theta(careers.PARAMS)
-    call = theta, of.tables, of._tiles[0].covariates, problem._weighted.placed[0]
+    of, theta = problem._likelihood.runner, problem._theta(careers.PARAMS)
+    call = theta, of.tables, of.tiles[0].covariates, problem._weighted.placed[0]
     with jax.enable_x64():
         function = jax.jit(kernels.lane_scores_together, static_argnums=0)
-        traced = function.trace(of.program, of._tiles[0], [call, call])
+        traced = function.trace(of.program, of.tiles[0], [call, call])
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "xf64>" in text and "f32>" not in text
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import dpsjax
 from dpsjax.engine import likelihood, logs
+from dpsjax.engine.devices import Sizes
 from dpsjax.engine.sample import read_sample
-from dpsjax.engine.tiles import Sizes
 from tests import careers
 from tests.careers import PARAMS
 

@@ -176,9 +176,9 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax
 before = dict(jax.config.values)
 import dpsjax
-from dpsjax.engine import likelihood, tiles
+from dpsjax.engine import devices, likelihood
 from tests import careers
-likelihood.sizes_for_device = lambda: tiles.Sizes(2000, 4, 0)
+likelihood.sizes_for_device = lambda: devices.Sizes(2000, 4, 0)
 fit = dpsjax.Problem(careers.model(), careers.people(500), choice="choice").fit(starts=3, prior=2)
 assert dict(jax.config.values) == before and jax.numpy.ones(1).dtype == "float32"
 print(fit.params, fit.std_errors)

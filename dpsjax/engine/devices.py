@@ -1,19 +1,42 @@
-"""Lays tiles of people on the devices. With several, each call runs one tile on each."""
+"""Sizes tiles for the devices, and lays them there. With several, a call runs a tile on each."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from dpsjax.engine.compiler import compiled
+from dpsjax.engine.compiler import compiled, on_cpu
 
 APART, EVERYWHERE = PartitionSpec("tile"), PartitionSpec()
 
 Kernel = Callable[..., Any]
+
+
+class Sizes(NamedTuple):
+    """What suits a kind of device. Work is counted in values: items times types times lanes."""
+
+    tile: int
+    lanes: int
+    block_overhead: int  # the cost of one more turn of the solver's loop
+    at_once: int = 2  # the count of tiles is a multiple of this...
+    unsplit: int = 0  # ...unless the work is no more than this
+    batch: int = 0  # the most work in calls that run together
+
+    def tile_count(self, work: int, profiles: int) -> int:
+        wanted = math.ceil(work / self.tile)
+        return 1 if work <= self.unsplit else min(wanted + -wanted % self.at_once, profiles)
+
+
+def sizes_for_device() -> Sizes:
+    if on_cpu():  # a tile stays in the cache
+        return Sizes(tile=300_000, lanes=32, block_overhead=150, unsplit=300_000)
+    small = 8_000_000
+    return Sizes(128_000_000, 256, 1_000_000, jax.local_device_count(), unsplit=small, batch=small)
 
 
 @dataclass(frozen=True)

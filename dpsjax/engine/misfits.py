@@ -26,7 +26,7 @@ def refuse_misfits(likelihood: Likelihood, frame: pd.DataFrame, moves: str) -> N
             "The model has no move that leads to the person's next state from the choice made",
             'Correct the data or `moves`, or pass moves="ignore" if states are noisy.',
         )
-    outputs = likelihood.program.primitives.outcomes.outputs
+    outputs = likelihood.primitives.outcomes.outputs
     shown = outputs.unflatten(range(outputs.num_leaves))
     for name, by_choice, values in zip(
         model.outcomes, shown, () if sample.outcomes is None else sample.outcomes, strict=True

@@ -97,7 +97,7 @@ class Occupancy:
 
     def at(self, theta: np.ndarray) -> np.ndarray:
         """The cells' masses, and then the mean welfare."""
-        return self._collected(self._likelihood.run(masses, theta, *self._given))
+        return self._collected(self._likelihood.runner.run(masses, theta, *self._given))
 
     def slopes(
         self, theta: np.ndarray, directions: np.ndarray, summary: Callable[[np.ndarray], Any]
@@ -108,7 +108,9 @@ class Occupancy:
             if not direction.any():
                 return summary(np.zeros(len(self.cells) + 1))
             return summary(
-                self._collected(self._likelihood.run(mass_slopes, theta, *self._given, direction))
+                self._collected(
+                    self._likelihood.runner.run(mass_slopes, theta, *self._given, direction)
+                )
             )
 
         return np.column_stack(spread(along, list(directions)))

@@ -30,7 +30,7 @@ def draw_paths(
     """From each person's first state, for `periods` or to the horizon. `shares`: [person, type]."""
     generator = np.random.default_rng(seed)
     tiles, history = likelihood.tiling.tiles, likelihood.sample.history_of_person
-    choice_shares, chances = likelihood.run(kernels.behaviour, theta)
+    choice_shares, chances = likelihood.runner.run(kernels.behaviour, theta)
     successors = tiles.successors.reshape(*tiles.successors.shape[:2], -1)
     tile, slot = (each[history] for each in likelihood.tiling.place)
     type_ = draw_among(shares.T, generator)
@@ -73,14 +73,14 @@ def _outcomes(
 ) -> list[np.ndarray]:
     if not likelihood.model.outcomes:
         return []
-    primitives, sample = likelihood.program.primitives, likelihood.sample
+    primitives, sample = likelihood.primitives, likelihood.sample
     common, by_type, _ = primitives.split(theta)
     inputs = Inputs(
         list(paths.values),
         list(sample.covariates[:, sample.profile[sample.history_of_person[paths.person]]]),
         {name: np.full(len(paths.person), value) for name, value in common.items()},
         {name: values[paths.type] for name, values in by_type.items()},
-        likelihood.tables,
+        likelihood.runner.tables,
     )
     found = []
     for by_choice in compiled(Primitives.outcomes_in_rows)(primitives, inputs):

@@ -9,39 +9,15 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from dpsjax.engine.compiler import on_cpu
+from dpsjax.engine.devices import Sizes
 from dpsjax.engine.graph import Graph
 from dpsjax.engine.grouping import rank_by_start, reach, regrouped
 from dpsjax.engine.sample import ABSENT, Sample
 from dpsjax.engine.threads import MOST_TOGETHER
 from evaluation.errors import InputError
-
-
-class Sizes(NamedTuple):
-    """What suits a kind of device. Work is counted in values: items times types times lanes."""
-
-    tile: int
-    lanes: int
-    block_overhead: int  # the cost of one more turn of the solver's loop
-    at_once: int = 2  # the count of tiles is a multiple of this...
-    unsplit: int = 0  # ...unless the work is no more than this
-    batch: int = 0  # the most work in calls that run together
-
-    def tile_count(self, work: int, profiles: int) -> int:
-        wanted = math.ceil(work / self.tile)
-        return 1 if work <= self.unsplit else min(wanted + -wanted % self.at_once, profiles)
-
-
-def sizes_for_device() -> Sizes:
-    if on_cpu():  # a tile stays in the cache
-        return Sizes(tile=300_000, lanes=32, block_overhead=150, unsplit=300_000)
-    small = 8_000_000
-    return Sizes(128_000_000, 256, 1_000_000, jax.local_device_count(), unsplit=small, batch=small)
-
 
 MOST_ITEMS = 60_000_000
 FEWEST_LANES = 192  # over all tiles, as the optimiser estimates curvature from their scores

@@ -68,7 +68,7 @@ def nested(objective: Objective) -> Objective:
     """The pseudo-likelihood whose maximum gives back its own probabilities, started there."""
     space, point = objective.space, objective.space.point(at_maximum(objective))
     for _ in range(MOST_ROUNDS):
-        policy = objective.likelihood.run(kernels.best_response, space.theta(point))
+        policy = objective.likelihood.runner.run(kernels.best_response, space.theta(point))
         change = np.abs(policy - objective.likelihood.tiling.tiles.policy).max()
         weighted = objective.likelihood.with_policy(policy).weighted(objective.weights)
         objective = Objective(weighted, space)

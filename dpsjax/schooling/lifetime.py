@@ -71,7 +71,7 @@ class Lifetime:
         return np.array([self._sum(_by_parameter, which, theta, grant) for which in EVERY_TOTAL])
 
     def _sum(self, kernel: Any, which: int, theta: np.ndarray, grant: np.ndarray) -> Any:
-        run = self._likelihood.with_tables({"grant": grant}).run
+        run = self._likelihood.with_tables({"grant": grant}).runner.run
         by_tile = run(
             kernel, theta, self._placed, (self._first_age, which), hot=kernel is _by_grant
         )

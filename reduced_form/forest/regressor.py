@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from evaluation import InputError
-from reduced_form.forest.trees import Grower, Settings
+from reduced_form.forest.grower import Grower, Settings
 from reduced_form.named import NamedRegressor, unit_codes
 
 
