@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.optimize import least_squares
 from scipy.special import chdtrc
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.likelihood import Likelihood
 from dpsjax.engine.model import Model
 from dpsjax.engine.occupancy import FINAL, Occupancy
@@ -33,6 +34,7 @@ DEFAULT_STARTS, REJECTED = 4, 0.01
 USED_SETTINGS = {"start", "fixed", "bounds", "starts", "seed"}
 
 
+@one_blas_thread()
 def match_moments(
     model: Model,
     people: pd.DataFrame,

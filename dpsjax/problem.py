@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.likelihood import Likelihood, WeightedLikelihood
 from dpsjax.engine.misfits import gaps_in, refuse_misfits
 from dpsjax.engine.model import Model
@@ -41,6 +42,7 @@ class Problem:
     the model; or they are also scored, as terms of the likelihood; or they are ignored.
     """
 
+    @one_blas_thread()
     def __init__(
         self,
         model: Model | SchoolingModel,
@@ -107,6 +109,7 @@ class Problem:
 
         return loglik
 
+    @one_blas_thread()
     def fit(
         self,
         *,

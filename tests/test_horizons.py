@@ -103,8 +103,9 @@ FRAME = panel(30)
 
 
 SOLVERS = {
-    "iterative": {"FEW": 0, "MOST_DENSE": 0},
-    "direct, where iterating fails": {"FEW": 0, "RESTART": 2},
+    "quick": {"FEW": 0},
+    "gmres, where that fails": {"FEW": 0, "QUICK_STEPS": 1, "MOST_DENSE": 0},
+    "direct, where that fails": {"FEW": 0, "QUICK_STEPS": 1},
     "direct": {},
 }
 

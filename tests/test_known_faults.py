@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, log_expit, logsumexp
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dpsjax
 from dpsjax import InputError, Parameter, Problem, Types
@@ -202,3 +203,13 @@ def test_a_fit_saved_in_format_1_still_opens():
     assert_allclose(found[["effect", "std_error"]], rows[["effect", "std_error"]], rtol=1e-9)
     assert fit.converged
     assert "mean effect on enrolment" in fit.summary()
+
+
+def test_linear_algebra_has_one_thread_during_a_fit_and_its_own_number_after():
+    def threads():
+        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+    during, problem = set(), dpsjax.Problem(logit.model(), logit.people(), choice="y")
+    with threadpool_limits(2):
+        problem.fit(progress=lambda *_: during.update(threads()))
+        assert (during, threads()) == ({1}, {2})

@@ -82,7 +82,9 @@ def match_moments(people):
         ],
         columns=["moment", "among", "value", "std_error"],
     )
-    first, fixed = rows[rows.period == 0], {"commute": 0.5, "share[2:const]": 0.2}
+    # Shares by period cannot identify these, and the time would then be that of following a ridge.
+    fixed = {name: inputs.CAREERS[name] for name in ("commute", "taste[1]", "share[2:const]")}
+    first = rows[rows.period == 0]
     return lambda: dpsjax.match_moments(inputs.careers(10), first, moments, fixed=fixed, starts=1)
 
 

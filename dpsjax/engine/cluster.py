@@ -11,6 +11,7 @@ import dask.config
 from distributed import Client, KilledWorker, as_completed
 from distributed.client import FutureCancelledError
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.precision import in_float64
 from dpsjax.engine.threads import alone
 from dpsjax.engine.workers import Finished, R, Scheduler, T, Workers
@@ -83,6 +84,7 @@ def _unpacked(function: bytes) -> Callable[[Any], Any]:
 
 
 @in_float64
+@one_blas_thread()
 def _run(versions: dict[str, str], function: bytes, task: bytes) -> bytes:
     for name, version in _versions().items():
         if version != versions[name]:

@@ -44,7 +44,7 @@ def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
     return even + x * odd
 
 
-def _exp_of_negative(x: Array) -> Array:
+def exp_of_negative(x: Array) -> Array:
     doublings = jnp.floor(x * (1 / LOG_2) + 0.5)
     rest = x - doublings * LOG_2_HIGH - doublings * LOG_2_LOW
     # Adding 2**52 leaves a whole number in the low bits; the shift makes it the exponent.
@@ -68,7 +68,7 @@ def softmax(terms: Sequence[Array]) -> tuple[Array, list[Array]]:
     if len(terms) == 1:
         return largest, []
     if len(terms) == 2:
-        ratio = _exp_of_negative(-jnp.abs(terms[1] - terms[0]))
+        ratio = exp_of_negative(-jnp.abs(terms[1] - terms[0]))
         z = ratio / (2 + ratio)  # log(1 + ratio) = 2 atanh(z)
         share = jnp.where(terms[1] > terms[0], 1 - z, 2 * z) / (1 + z)
         return largest + z * _polynomial(ATANH, z * z), [share]

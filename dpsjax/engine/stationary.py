@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
-from jax.scipy.sparse.linalg import gmres
+from jax.scipy.sparse.linalg import bicgstab, gmres
 from jaxtyping import Array, Float, Int
 
 Values = Float[Array, "item type lane"]
@@ -21,7 +21,7 @@ Solver = Callable[[Values], Values]
 
 FEW, MOST_DENSE = 250, 1500  # states; beyond the second, the matrix is never formed
 MOST_STEPS, SETTLED = 80, 1e-8
-RESTART = 40
+QUICK_STEPS = 300
 
 Successors = Int[Array, "edge item"]
 
@@ -29,7 +29,7 @@ Successors = Int[Array, "edge item"]
 def solvers(weights: list[Values], successors: Successors) -> tuple[Solver, Solver]:
     """For x - M x + x[0] = b and its transpose. M moves each edge's weight to its successor.
 
-    Iterating is many times quicker than factorising, unless the chain mixes slowly.
+    BiCGSTAB is many times quicker than the surer ways, but fails where the chain mixes slowly.
     """
     count = len(weights[0])
     if count <= FEW:
@@ -40,13 +40,15 @@ def solvers(weights: list[Values], successors: Successors) -> tuple[Solver, Solv
 
     def solve(transpose: int, right: Values) -> Values:
         apply = (lambda x: jax.linear_transpose(system, right)(x)[0]) if transpose else system
-        if count > MOST_DENSE:
-            found, miss = _iterated(apply, right, restarts=200)
+
+        def surely() -> Values:
+            if count <= MOST_DENSE:
+                return _direct(weights, successors)[transpose](right)
+            found, miss = _iterated(gmres, apply, right, restart=40, maxiter=200)
             return jnp.where(miss < 1e-8, found, jnp.nan)
-        found, miss = _iterated(apply, right, restarts=1 + count // 125)
-        return lax.cond(
-            miss < 1e-11, lambda: found, lambda: _direct(weights, successors)[transpose](right)
-        )
+
+        found, miss = _iterated(bicgstab, apply, right, maxiter=QUICK_STEPS)
+        return lax.cond(miss < 1e-11, lambda: found, surely)
 
     return functools.partial(solve, 0), functools.partial(solve, 1)
 
@@ -65,10 +67,10 @@ def _direct(weights: list[Values], successors: Successors) -> tuple[Solver, Solv
     return functools.partial(solve, 0), functools.partial(solve, 1)
 
 
-def _iterated(system: Solver, right: Values, restarts: int) -> tuple[Values, Array]:
+def _iterated(method: Any, system: Solver, right: Values, **limits: int) -> tuple[Values, Array]:
     """The solution, and its largest miss as a share of the right side."""
     size = jnp.where(right.any(), jnp.abs(right).max(), 1)
-    found = size * gmres(system, right / size, tol=1e-13, restart=RESTART, maxiter=restarts)[0]
+    found = size * method(system, right / size, tol=1e-13, **limits)[0]
     return found, jnp.abs(system(found) - right).max() / size
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.threads import spread
 from evaluation.errors import InputError
 
@@ -15,6 +16,7 @@ Finished = Callable[[int, Any], None]  # a task's position, and its result
 
 
 class Workers:
+    @one_blas_thread()
     def map(self, function: Callable[[T], R], tasks: Sequence[T], finished: Finished) -> list[R]:
         """The results in order. `finished` hears of each as it comes, in this process."""
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.kernel import smoothing
 from dpsjax.kernel.bandwidths import Scale, search
 from dpsjax.kernel.criterion import Cells, Criterion
@@ -39,6 +40,7 @@ class KernelRegression(NamedRegressor):
         self.starts = starts
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         self._categories = {}
         if isinstance(X, pd.DataFrame):

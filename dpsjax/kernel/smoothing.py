@@ -14,6 +14,7 @@ from jax.lax import dynamic_slice_in_dim
 from jaxtyping import Array, Float
 
 from dpsjax.engine.compiler import compiled, on_cpu
+from dpsjax.engine.logs import exp_of_negative
 from dpsjax.engine.threads import spread
 
 UNDERFLOW = 1e-150
@@ -114,7 +115,7 @@ def weighted_sums(
 
     def sums(offset: Array) -> Array:
         def add(total: Array, exponents: Array, terms: Array) -> Array:
-            return total + jnp.exp(jnp.minimum(offset[:, None] - exponents, 0)) @ terms
+            return total + exp_of_negative(jnp.minimum(offset[:, None] - exponents, 0)) @ terms
 
         return fold(add, jnp.zeros((len(at), given.terms.shape[1])))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.workers import Scheduler
 from dpsjax.estimation.climbers import Progress
 from dpsjax.fit import Fit
@@ -41,6 +42,7 @@ class Bootstrap:
         return f"{self.table().to_string(float_format='{:.4g}'.format)}\n\n{self.headline()}"
 
 
+@one_blas_thread()
 def bootstrap(
     problem: Problem,
     fit: Fit,

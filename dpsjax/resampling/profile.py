@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.threads import spread
 from dpsjax.estimation.climb import CONVERGED, ascend, climb, rough_information
 from dpsjax.estimation.objective import Objective
@@ -20,6 +21,7 @@ from evaluation.errors import suggestion
 FARTHEST = 1000  # scales, beyond which an interval is open
 
 
+@one_blas_thread()
 def profile_interval(
     problem: Problem, fit: Fit, name: str, level: float = 0.95
 ) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.model import Model
 from dpsjax.engine.threads import spread
 from dpsjax.problem import Problem
@@ -16,6 +17,7 @@ from dpsjax.schooling.model import SchoolingModel
 from evaluation import InputError
 
 
+@one_blas_thread()
 def choose_types(
     problem: Problem, counts: Sequence[int] = (1, 2, 3, 4), *, folds: int = 5, **settings: Any
 ) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq, minimize
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.engine.threads import spread
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.grants import DesignSettings, Grant
@@ -129,6 +130,7 @@ class Schedules:
         return Grant(**schedule).table(self._settings.ages, self._settings.last_grade)
 
 
+@one_blas_thread()
 def design_schedule(
     fit: SchoolingFit, frame: pd.DataFrame | None = None, *, seed: int = 0, **options: Any
 ) -> ScheduleDesign:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.kinds import read_kind
@@ -30,6 +31,7 @@ class Plan:
     options: dict[str, Any]
     failures: Failures
 
+    @one_blas_thread()
     def run(self, started: Callable[[str], None] | None = None) -> Outcome:
         given: dict[str, Any] = {
             "target": self.target,
