@@ -4,9 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from typer.testing import CliRunner
-
-from dpsjax.cli import app
+from tests.commands import invoke
 
 ROOT = Path(__file__).parent.parent
 
@@ -25,6 +23,6 @@ def run_samples(page, kinds=("python", "toml", "sh"), after="", **given):
             Path(name[1]).write_text(sample, encoding="utf-8")
         elif kind == "sh" and kind in kinds:
             for line in re.findall(r"^dpsjax (.*)", sample.replace("\\\n", ""), re.M):
-                done = CliRunner().invoke(app, shlex.split(line, comments=True))
-                assert done.exit_code == 0, (line, done.output, done.exception)
+                done = invoke(*shlex.split(line, comments=True))
+                assert done.returncode == 0, (line, done.stderr)
     return namespace

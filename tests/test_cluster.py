@@ -105,7 +105,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_draw(client, problem, tmp_path):
 def test_the_manuals_sample(client, problem, capsys):
     fit = problem.fit()
     run_samples("docs/scaling.md", dpsjax=dpsjax, problem=problem, fit=fit, client=client)
-    assert capsys.readouterr().out.strip() == repr(dpsjax.bootstrap(problem, fit, 50))
+    assert capsys.readouterr().out == f"{dpsjax.bootstrap(problem, fit, 50)}\n"
 
 
 def test_a_model_that_changed_since_it_was_traced_is_refused(client):

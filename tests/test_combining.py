@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dpsjax
 from evaluation import AveragedMethods, Cost, Evidence, Method, Rule, best_tree, compare, contrast
 from reduced_form import StratumEffects, from_rules, minimum_detectable_effect
-from tests.commands import results, run
+from tests.commands import invoke, results
 from tests.test_studies import NEW, STUDY, evaluated, write  # noqa: F401
 from tests.trials import COST, experiment, trial
 
@@ -82,14 +82,14 @@ def test_trees_and_averages_are_frozen_and_apply_to_new_people(write, tmp_path):
     assert_array_equal(found.comparison.treat["ages:tree"], NEW.age >= 13)
     assert (tmp_path / "figures/ages.tree_diagram.png").exists()
     arguments = "--study", tmp_path / "study.toml", "--rules", tmp_path, "--pair", "teens,nobody"
-    assert "people in" in run("power", *arguments, "--effect", 0.02).stdout
+    assert "people in" in invoke("power", *arguments, "--effect", 0.02).stdout
 
 
 def test_each_context_is_left_out_in_turn_and_pooled(write, tmp_path):  # noqa: F811
     frame = trial(160)
     text = STUDY.replace('[reference]\npath = "old.csv"\n', "").replace("budget = 0.02", "")
     text = text.replace("holdout = 0.5", 'context = "province"\ncontext_means = "age"')
-    done = run("study", write(text + AVERAGE, frame), "--out", tmp_path)
+    done = invoke("study", write(text + AVERAGE, frame), "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     parts = []
     for _, target in frame.groupby("province"):

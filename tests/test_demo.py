@@ -1,4 +1,6 @@
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,8 @@ from benchmarks.progresa import demo_model
 from dpsjax.schooling import simulated
 from dpsjax.studies.demo import countries
 from evaluation import Context, Evidence
-from tests.commands import results, run
+from tests.commands import invoke, results, run
+from tests.manual import run_samples
 from tests.trials import COST, experiment
 
 CHILDREN = 4000
@@ -59,14 +62,16 @@ def test_no_rule_changes_with_hidden_outcomes_or_post_treatment_values(demo, tmp
 
 
 def test_frozen_rules_give_the_demos_numbers_again(demo, tmp_path):
-    assert run("evaluate", demo / "study.toml", "--rules", demo, "--out", tmp_path).returncode == 0
+    assert (
+        invoke("evaluate", demo / "study.toml", "--rules", demo, "--out", tmp_path).returncode == 0
+    )
     assert results(tmp_path)["contrasts"] == results(demo)["contrasts"]
     assert results(tmp_path)["warnings"] == results(demo)["warnings"]
 
 
 def test_the_demo_keeps_an_edited_study(tmp_path):
     (tmp_path / "study.toml").write_text("mine")
-    assert run("demo", "--out", tmp_path).returncode == 2
+    assert invoke("demo", "--out", tmp_path).returncode == 2
     assert (tmp_path / "study.toml").read_text() == "mine"
 
 
@@ -105,3 +110,16 @@ def test_borrowed_parameters_do_not_depend_on_the_currency():
     assert_allclose(*effects, atol=1e-6)
     expected = simulated.true_mean_effect(model(1), truth | {"type[1]": 3}, new)
     assert effects[0].mean() == pytest.approx(expected, rel=0.3)
+
+
+def test_the_readmes_samples(demo, tmp_path, monkeypatch):
+    """On the small demo, with one type, few trees, and no structural method in the study."""
+    monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo").parent)
+    for path in Path("demo").glob("*.toml"):
+        text = re.sub(r"(types = 3|type_shares = .*|.methods.[sd]ps.\n.*)\n", "", path.read_text())
+        text = text.replace("[schooling]\n", "[schooling]\ntypes = 1\n")
+        path.write_text(text.replace('kind = "forest"', 'kind = "forest"\ntrees = 20'))
+    fit = run_samples("README.md", after="The demo leaves")["fit"]
+    assert results(Path("results/fit"))["loglik"] == fit.loglik
+    run_samples("docs/design.md")
+    assert results(Path("results/design"))["cost"] == pytest.approx(300, rel=1e-4)

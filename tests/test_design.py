@@ -14,7 +14,7 @@ from dpsjax.schooling import simulated
 from dpsjax.studies.demo import countries
 from evaluation import Roster
 from tests import careers
-from tests.commands import results, run
+from tests.commands import invoke, results
 
 ONE_TYPE = dict(demo_model().settings) | {"types": 1, "type_shares": ()}
 TRUTH = {x: y for x, y in simulated.TRUTH.items() if not x.startswith(("type", "share"))}
@@ -98,7 +98,7 @@ def test_the_design_command_by_age(fit, tmp_path):
         "--objective",
         "grades",
     )
-    done = run("design", tmp_path / "fit.toml", *options, "--out", tmp_path)
+    done = invoke("design", tmp_path / "fit.toml", *options, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     found = results(tmp_path)
     assert found["cost"] == pytest.approx(100, rel=1e-4)

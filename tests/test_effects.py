@@ -18,7 +18,7 @@ from reduced_form import (
     sample_size,
 )
 from tests import peer
-from tests.commands import results, run
+from tests.commands import invoke, results
 from tests.trials import experiment, trial
 
 FRAME = trial(60)
@@ -120,7 +120,7 @@ def test_mistakes(changes, roles, message):
 def test_the_lectures_malaria_estimates(progresa_data, tmp_path):
     data = Path(os.environ["DPSJAX_DATA"], "malaria/E1-CohenEtAl-data.dta")
     roles = "--outcome", "c_act", "--treatment", "act_any", "--controls", "b_*"
-    done = run("effect", data, *roles, "--out", tmp_path)
+    done = invoke("effect", data, *roles, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     found = {
         x: [each["estimate"], each["std_error"]] for x, each in results(tmp_path)["models"].items()
@@ -142,7 +142,7 @@ def test_progresa_from_the_raw_file(progresa_data, tmp_path):
         treatment = "treated"
         cluster = "village"
     """)
-    assert run("effect", tmp_path / "raw.toml", "--out", tmp_path).returncode == 0
+    assert invoke("effect", tmp_path / "raw.toml", "--out", tmp_path).returncode == 0
     assert results(tmp_path)["estimate"] == pytest.approx(0.03884, abs=5e-6)
     assert results(tmp_path)["std_error"] == pytest.approx(0.0104, abs=5e-5)
 
@@ -151,7 +151,7 @@ def test_the_effect_command_with_several_arms(tmp_path):
     frame = FRAME.assign(arm=FRAME.village % 3, **{"=<i>$": FRAME.age})
     frame.to_csv(tmp_path / "data.csv", index=False)
     roles = "--outcome", "enrolled", "--treatment", "arm", "--controls", "=*,male"
-    done = run("effect", tmp_path / "data.csv", *roles, "--penalty", "bic", "--out", tmp_path)
+    done = invoke("effect", tmp_path / "data.csv", *roles, "--penalty", "bic", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     expected = smf.ols("enrolled ~ C(arm) + age", frame).fit().params.filter(like="arm")
     assert_allclose(list(results(tmp_path)["estimate"].values()), expected)
@@ -200,11 +200,11 @@ def test_a_pilot_gives_the_design():
 
 
 def test_the_power_command():
-    done = run("power", "--effect", 0.2, "--cluster-size", 20, "--icc", 0.05)
+    done = invoke("power", "--effect", 0.2, "--cluster-size", 20, "--icc", 0.05)
     assert (
         f"With {sample_size(0.2, cluster_size=20, icc=0.05):,} people in 79 clusters" in done.stdout
     )
     assert (
-        run("power", "--n", 1000, "--cluster-size", 20).stderr
+        invoke("power", "--n", 1000, "--cluster-size", 20).stderr
         == "Error: --cluster-size and --icc go together.\n"
     )

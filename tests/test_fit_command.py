@@ -13,7 +13,7 @@ import dpsjax
 from benchmarks.progresa import STUDY, demo_model
 from dpsjax.report.tables import Table
 from dpsjax.schooling import simulated
-from tests.commands import run
+from tests.commands import invoke, run
 
 CHILDREN = simulated.with_enrolment(
     demo_model(), simulated.TRUTH, simulated.children_before_choosing(3000, seed=1), seed=2
@@ -72,7 +72,7 @@ def test_a_users_text_stays_text(edited):
     extra = '[schooling.terms]\n"=<b>x</b>_%" = "grade == 6"\n[estimation]\nstarts = 1\n'
     study = edited("[schooling.wage]", extra + "[schooling.wage]")
     out = study.parent / "out"
-    assert run("fit", study, "--out", out, "--seed", 7).returncode == 0
+    assert invoke("fit", study, "--out", out, "--seed", 7).returncode == 0
     assert json.loads((out / "results.json").read_text())["seed"] == 7
     assert "=&lt;b&gt;x&lt;/b&gt;_%" in (out / "report.html").read_text()
     assert "\n'=<b>x</b>_%," in (out / "tables/estimates.csv").read_text()

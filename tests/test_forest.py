@@ -6,7 +6,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from evaluation import Evidence, InputError, Rule
 from reduced_form import ForestEffects, HonestForest
-from reduced_form.forest import growing
+from reduced_form.forest import grower, growing
 from tests import peer
 from tests.trials import COST, experiment, trial
 
@@ -124,3 +124,12 @@ def test_forest_effects_find_who_gains(split):
     assert advice.cautions == []
     (caution,) = method.cautions(rows.assign(years=rows.years + 8))
     assert caution.unsupported and "'years' for" in caution.text
+
+
+def test_compacting_a_trees_rows_changes_nothing(monkeypatch):
+    generator = np.random.default_rng(5)
+    X = np.column_stack([generator.normal(size=(600, 3)), generator.integers(2, size=600)])
+    y, weights = X[:, 0] * X[:, 3] + generator.normal(size=600), generator.uniform(1, 2, 600)
+    expected = HonestForest(20).fit(X, y, weights).predict(X)
+    monkeypatch.setattr(grower, "CACHED_BYTES", 0)
+    assert (HonestForest(20).fit(X, y, weights).predict(X) == expected).all()

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 import dpsjax
 from dpsjax import InputError, Parameter
-from dpsjax.engine import stationary
+from dpsjax.engine import graph, stationary
 from examples import bus_engines
 from tests.careers import slopes
 
@@ -198,3 +198,25 @@ def test_choice_probability_estimators_on_simulated_buses():
 def test_wrong_declarations(changes, message):
     with pytest.raises(InputError, match=message):
         machines(**changes)
+
+
+@pytest.mark.parametrize("most", [0, graph.MOST_GLANCED])
+def test_only_reachable_states_are_solved_or_judged(most, monkeypatch):
+    monkeypatch.setattr(graph, "MOST_GLANCED", most)
+
+    def moves(s, p):  # from odd states, which nobody reaches, it leads off the grid
+        return {"on": {"x": jnp.where(s.x == 40, 40, s.x + 2)}, "back": {"x": 4}}
+
+    model = dpsjax.Model(
+        states={"x": range(42)},
+        choices=["on", "back"],
+        utility=lambda s, p: {"on": 0.0, "back": p["a"]},
+        moves=moves,
+        parameters={"a": dpsjax.Parameter()},
+        discount=0.9,
+        periods=None,
+    )
+    problem = dpsjax.Problem(model, pd.DataFrame({"x": [10], "y": [0]}), choice="y")
+    assert problem._likelihood.graph.values.tolist() == [list(range(4, 41, 2))]
+    with pytest.raises(dpsjax.InputError, match=r"From x = 41, .* x = 43, which is off its grid"):
+        dpsjax.Problem(model, pd.DataFrame({"x": [11], "y": [0]}), choice="y")

@@ -14,7 +14,7 @@ import dpsjax
 from dpsjax.commands.study import evaluate_rules
 from evaluation import InputError, Method, Roster, Rule, compare
 from reduced_form import RegressorEffects
-from tests.commands import results, run
+from tests.commands import invoke, results, run
 from tests.trials import COST, experiment, trial
 
 STORED = Path("tests/stored/rules-format-1")
@@ -138,7 +138,9 @@ def test_a_rerun_keeps_the_old_rules_and_mixes_nothing(write, tmp_path):
 
 
 def test_one_failure_keeps_the_other_results(write, tmp_path):
-    done = run("study", write(STUDY.replace("age >= 13", "aeg >= 13")), "--out", tmp_path / "out")
+    done = invoke(
+        "study", write(STUDY.replace("age >= 13", "aeg >= 13")), "--out", tmp_path / "out"
+    )
     assert done.returncode == 2
     assert done.stderr.startswith("Error: the method 'teens' failed: The table has no column 'aeg'")
     found = results(tmp_path / "out")
