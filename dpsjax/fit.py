@@ -226,7 +226,10 @@ class Fit:
 
     def _first_rows(self, frame: pd.DataFrame | None) -> pd.DataFrame:
         frame = self._given(frame)
-        return frame.iloc[read_sample(self.model, frame, None, self._person(frame)).first_row]
+        person = self._person(frame)
+        return (
+            frame.iloc[read_sample(self.model, frame, None, person).first_row] if person else frame
+        )
 
     def _given(self, frame: pd.DataFrame | None) -> pd.DataFrame:
         return self._sample.frame if frame is None else frame

@@ -1,12 +1,18 @@
 """Orders profiles so that those solved side by side need much the same nodes."""
 
 import numpy as np
+import pandas as pd
 
 from dpsjax.engine.graph import Graph
 from dpsjax.engine.sample import Sample
 
 MOST_COMPARED = 1_000_000  # profiles times nodes
 POWER_ITERATIONS = 8
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """As `np.unique`, whose hashing is ten times slower where most integers differ."""
+    return np.sort(pd.unique(values.ravel()))
 
 
 def rank_by_start(sample: Sample, graph: Graph) -> np.ndarray:
@@ -27,14 +33,14 @@ def rank_by_start(sample: Sample, graph: Graph) -> np.ndarray:
 def reach(graph: Graph, group_of_history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The group and node of every item, in that order."""
     nodes = len(graph.period)
-    observed = np.unique(group_of_history * nodes + graph.observed)
+    observed = distinct(group_of_history * nodes + graph.observed)
     period = graph.period[observed % nodes]
     found, arrivals = [], observed[:0]
     for now in range(graph.period[0], graph.period[-1]):
-        found.append(np.union1d(arrivals, observed[period == now]))
+        found.append(distinct(np.append(arrivals, observed[period == now])))
         group, node = np.divmod(found[-1], nodes)
         arrivals = group * nodes + graph.successors[:, node]
-    return np.divmod(np.sort(np.concatenate([*found, np.unique(arrivals)])), nodes)
+    return np.divmod(np.sort(np.concatenate([*found, distinct(arrivals)])), nodes)
 
 
 def regrouped(sample: Sample, graph: Graph, rank: np.ndarray, lanes: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from dpsjax.engine.devices import Sizes
 from dpsjax.engine.graph import Graph
-from dpsjax.engine.grouping import rank_by_start, reach, regrouped
+from dpsjax.engine.grouping import distinct, rank_by_start, reach, regrouped
 from dpsjax.engine.sample import ABSENT, Sample
 from dpsjax.engine.threads import MOST_TOGETHER
 from evaluation.errors import InputError
@@ -86,7 +86,9 @@ def _by_reach(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Groupi
     # so neither does the order of any sum.
     lanes = min(profiles, sizes.lanes)
     work = len(reach(graph, (rank // lanes)[sample.profile])[0]) * types * lanes
-    count = sizes.tile_count(work, profiles)
+    # Each further choice or branch adds arrays, and a tile's scratch memory must stay small.
+    arrays = max(len(graph.edges) + sum(map(len, graph.edges)) - 2, 3)
+    count = sizes.tile_count(work * arrays // 3, profiles)
     groups_a_tile = max(1, round(profiles / max(count * sizes.lanes, FEWEST_LANES)))
     lanes = math.ceil(profiles / (count * groups_a_tile))
     lanes += -lanes % 8 if lanes > 16 else 0  # whole vector registers
@@ -95,7 +97,7 @@ def _by_reach(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Groupi
 
     item_group, item_node = reach(graph, group[sample.profile])
     # Dealing ignores the choices, and slots are rounded up, so redrawn outcomes keep the shape.
-    cells = np.unique(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
+    cells = distinct(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
     dealt = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
     return _Grouping(lanes, group, lane, item_group, item_node, *dealt)
 

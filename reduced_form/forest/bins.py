@@ -19,7 +19,8 @@ def edges_of(values: np.ndarray) -> np.ndarray:
         shares = np.linspace(0, 1, MOST_BINS // 2, endpoint=False)
         even = distinct[0] + shares * (distinct[-1] - distinct[0])
         marks = np.r_[ordered[(shares * len(ordered)).astype(int)], even]
-        after = np.intersect1d(np.searchsorted(distinct, marks, side="right") - 1, after)
+        after = np.unique(np.searchsorted(distinct, marks, side="right") - 1)
+        after = after[(after >= 0) & (after < len(distinct) - 1)]
     return distinct[after] / 2 + distinct[after + 1] / 2
 
 
