@@ -32,7 +32,7 @@ def problem(kind, count, seed):
     return dpsjax.Problem(model, rows, choice="enrolled", cluster="village")
 
 
-def main(count=12_000, seeds=3):
+def main(count=15_000, seeds=3):
     for kind in ("simulated", "progresa", "wide"):
         for seed in range(1, seeds + 1):
             fit = functools.partial(problem(kind, count, seed).fit, seed=seed)

@@ -12,7 +12,7 @@ from dpsjax.engine.sample import read_sample
 from tests import logit
 
 
-def people(count=8000):
+def people(count=13_000):
     generator, rows = np.random.default_rng(1), logit.people(count)
     rows["x"] = generator.normal(size=count)
     return rows.assign(y=generator.binomial(1, expit(0.3 + 0.8 * rows.x - 0.5 * rows.z)))

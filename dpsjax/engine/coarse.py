@@ -7,7 +7,7 @@ import numpy as np
 from dpsjax.engine.sample import Sample, merged_histories
 
 HALVINGS = 10
-WORTHWHILE = 6 << HALVINGS  # profiles
+WORTHWHILE = 12 << HALVINGS  # profiles
 
 
 def coarsened(sample: Sample, weights: np.ndarray) -> Sample:

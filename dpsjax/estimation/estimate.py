@@ -73,8 +73,8 @@ def estimate(
 ) -> Estimate:
     space, model = objective.space, objective.likelihood.model
     labels = TypeLabels(model, space)
-    search = Search(climbers, labels, settings.seed)
     rough = _coarse(objective, people) if settings.coarsen and settings.starts != 1 else None
+    search = Search(climbers, labels, settings.seed, cheap=rough is not None)
 
     def searched(
         find: Callable[[Objective], list[Peak]], prior: float | None, first: int

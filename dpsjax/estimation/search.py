@@ -43,8 +43,10 @@ def merged(peaks: Sequence[Peak]) -> list[Peak]:
 class Search:
     """Each round's starts depend only on the seed and earlier rounds, never on the workers."""
 
-    def __init__(self, climbers: Climbers, labels: TypeLabels, seed: int) -> None:
+    def __init__(self, climbers: Climbers, labels: TypeLabels, seed: int, cheap: bool) -> None:
+        """Where climbs are `cheap`, only unanimity ends the search early."""
         self._climbers, self._labels, self._seed = climbers, labels, seed
+        self._confirmations = DEFAULT_STARTS if cheap else CONFIRMATIONS
 
     def run(self, objective: Objective, starts: int | None, mixture: bool) -> list[Peak]:
         self._climbers.most = starts or DEFAULT_STARTS
@@ -89,7 +91,7 @@ class Search:
         while used < budget:
             points = self._variations(objective, peaks) if used >= FIRST_ROUND else []
             if not points:
-                if starts is None and _settled(peaks, used):
+                if starts is None and _settled(peaks, used, self._confirmations):
                     break
                 size = max(FIRST_ROUND - drawn, LATER_ROUNDS) if drawn else first_round
                 points = [objective.space.start(drawn + n, self._seed) for n in range(size)]
@@ -115,8 +117,8 @@ class Search:
         return list(map(Peak, self._climbers(objective, points)))
 
 
-def _settled(peaks: list[Peak], used: int) -> bool:
+def _settled(peaks: list[Peak], used: int, confirmations: int) -> bool:
     if not peaks:
         return False
     unanimous = peaks[0].starts == used
-    return unanimous or (used >= FIRST_ROUND and peaks[0].starts >= CONFIRMATIONS)
+    return unanimous or (used >= FIRST_ROUND and peaks[0].starts >= confirmations)
