@@ -183,3 +183,14 @@ def test_the_number_of_types_is_found():
     assert found["parameters"].tolist() == [7, 10]
     assert found["bic"].idxmin() == found["held_out_loglik"].idxmax() == 2
     assert (found["loglik"] - found["held_out_loglik"]).between(0, 40).all()
+
+
+def test_a_draw_with_no_treated_cluster_fails_and_is_counted():
+    children = CHILDREN.assign(
+        half=CHILDREN.treated + 2 * (CHILDREN.village % 2 > CHILDREN.treated)
+    )
+    model = dpsjax.SchoolingModel(**ONE_TYPE)
+    problem = dpsjax.Problem(model, children, choice="enrolled", cluster="half")
+    found = dpsjax.bootstrap(problem, problem.fit(starts=1), 8)
+    untreated = [n for n in range(8) if not found.counts(n) @ children.treated]
+    assert untreated and all("identify grant_ratio" in found.failures[n] for n in untreated)

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -78,3 +80,13 @@ def test_a_core_that_falls_idle_helps_the_last_task():
     for tasks in ([True, False], [False, True]):
         assert threads.spread(task, tasks) == tasks
     assert threads.spread(np.square, range(50)) == [x * x for x in range(50)]
+
+
+def test_deep_work_from_many_threads_ends_and_frees_every_core():
+    def leaves(depth):
+        return sum(threads.spread(leaves, [depth - 1] * 3)) if depth else time.sleep(1e-4) or 1
+
+    idle = threads._crew().idle
+    with ThreadPoolExecutor(12) as callers:
+        assert list(callers.map(leaves, [5] * 12, timeout=60)) == [3**5] * 12
+    assert threads._crew().idle == idle

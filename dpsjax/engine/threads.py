@@ -33,8 +33,8 @@ def among_others() -> bool:
 class _Crew:
     def __init__(self) -> None:
         size = cores() if on_cpu() else max(cores(), MOST_TOGETHER)
-        self._pool, self._lock, self.idle = ThreadPoolExecutor(DEEPEST * size), threading.Lock(), 0
-        self.free(size - 1)
+        self._pool, self._lock = ThreadPoolExecutor(DEEPEST * size), threading.Lock()
+        self.idle = size - 1
 
     def free(self, count: int) -> None:
         with self._lock:
@@ -50,12 +50,15 @@ class _Crew:
         self.free(-1)
         return self._pool.submit(occupied)
 
-    def wait(self, helpers: list[Future]) -> None:
-        self.free(1)
+    def wait(self, helpers: list[Future]) -> list[Future]:
+        """Those that began. To wait for one that has no thread yet could be to wait for ever."""
+        begun = [helper for helper in helpers if not helper.cancel()]
+        self.free(1 + len(helpers) - len(begun))
         try:
-            wait(helpers)
+            wait(begun)
         finally:
             self.free(-1)
+        return begun
 
 
 _crew = functools.cache(_Crew)
@@ -106,9 +109,8 @@ def spread(function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
     try:
         work(recruits=True)
     finally:
-        if helpers:
-            crew.wait(helpers)
-    for helper in helpers:
+        begun = crew.wait(helpers) if helpers else []
+    for helper in begun:
         helper.result()
     return results
 

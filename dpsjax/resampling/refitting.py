@@ -71,6 +71,8 @@ class Refitter:
             schooling, frame, likelihood = self._first_stages(schooling, frame, of_row, fixed)
         weighted = likelihood.weighted(self.sample.per_history(weights))
         space = parameter_space(weighted, {}, fixed, fit.estimate.bounds, fit.optima[0].prior)
+        for name in set(fit.params) - set(fixed) - set(space.free_names):
+            raise InputError(f"Those drawn do not identify {name}.")
         objective = Objective(weighted, replace(space, given=fit.theta))
         at = objective(space.within_bounds(space.point(fit.theta)))
         if not np.isfinite(at.value):
