@@ -74,7 +74,7 @@ def estimate(
     space, model = objective.space, objective.likelihood.model
     labels = TypeLabels(model, space)
     rough = _coarse(objective, people) if settings.coarsen and settings.starts != 1 else None
-    search = Search(climbers, labels, settings.seed, cheap=rough is not None)
+    search = Search(climbers, labels, settings.seed)
 
     def searched(
         find: Callable[[Objective], list[Peak]], prior: float | None, first: int

@@ -13,10 +13,10 @@ from dpsjax.estimation.space import Point
 
 DEFAULT_STARTS = 80
 FIRST_ROUND, LATER_ROUNDS = 24, 8
-# The default search ends when its first so many starts agree. Without types, other maxima are rare.
+# The default search ends early if its first so many starts agree. Once they differ, many starts at
+# the best maximum so far say little of a higher one. Without types, other maxima are rare.
 UNANIMOUS, UNANIMOUS_WITHOUT_TYPES = 8, 4
-LEADERS = 6  # or when so many of the best maxima have all been varied...
-CONFIRMATIONS = 4  # ...and so many starts have reached the best
+LEADERS = 6  # the best maxima, which are varied
 SAME_HEIGHT, NEAR_THE_TOP = 0.05, 2
 TETHER, RELEASED, VARIED_AFTER_RELEASE = 2.5, 12, 32
 
@@ -43,10 +43,8 @@ def merged(peaks: Sequence[Peak]) -> list[Peak]:
 class Search:
     """Each round's starts depend only on the seed and earlier rounds, never on the workers."""
 
-    def __init__(self, climbers: Climbers, labels: TypeLabels, seed: int, cheap: bool) -> None:
-        """Where climbs are `cheap`, only unanimity ends the search early."""
+    def __init__(self, climbers: Climbers, labels: TypeLabels, seed: int) -> None:
         self._climbers, self._labels, self._seed = climbers, labels, seed
-        self._confirmations = DEFAULT_STARTS if cheap else CONFIRMATIONS
 
     def run(self, objective: Objective, starts: int | None, mixture: bool) -> list[Peak]:
         self._climbers.most = starts or DEFAULT_STARTS
@@ -91,7 +89,7 @@ class Search:
         while used < budget:
             points = self._variations(objective, peaks) if used >= FIRST_ROUND else []
             if not points:
-                if starts is None and _settled(peaks, used, self._confirmations):
+                if starts is None and peaks and peaks[0].starts == used:
                     break
                 size = max(FIRST_ROUND - drawn, LATER_ROUNDS) if drawn else first_round
                 points = [objective.space.start(drawn + n, self._seed) for n in range(size)]
@@ -115,10 +113,3 @@ class Search:
 
     def _climb(self, objective: Objective, points: list[Point]) -> list[Peak]:
         return list(map(Peak, self._climbers(objective, points)))
-
-
-def _settled(peaks: list[Peak], used: int, confirmations: int) -> bool:
-    if not peaks:
-        return False
-    unanimous = peaks[0].starts == used
-    return unanimous or (used >= FIRST_ROUND and peaks[0].starts >= confirmations)
