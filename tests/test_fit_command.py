@@ -24,7 +24,7 @@ CHILDREN = simulated.with_enrolment(
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fit")
     CHILDREN.to_csv(folder / "simulated-mexico.csv", index=False)
-    (folder / "study.toml").write_text(STUDY)
+    (folder / "study.toml").write_text(STUDY + "[estimation]\nstarts = 24\n")
     done = run("fit", folder / "study.toml", "--out", folder)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Simulated data.")

@@ -37,12 +37,12 @@ def test_without_a_prior_the_search_goes_high_and_names_the_runaways(tmp_path):
     assert all(fit.std_errors[name] is None for name in runaways)
 
 
-def test_two_seeds_agree_and_the_report_is_frank(tmp_path):
-    problem = progresa.problem(tmp_path)
-    fit, other = problem.fit(seed=1), problem.fit(seed=2)
+def test_the_documented_maximum_is_found_and_the_report_is_frank(tmp_path):
+    """The figures are those of seeds 1 to 5, from benchmarks.stability."""
+    fit = progresa.problem(tmp_path).fit(seed=2)
     assert fit.converged
-    assert abs(fit.loglik - other.loglik) < 0.05
-    assert abs(fit.mean_effect - other.mean_effect) < 0.001
+    assert abs(fit.loglik + 6651.391) < 0.05
+    assert abs(fit.mean_effect - 0.02056) < 0.001
     report = fit_report(fit, simulated=False)
     effects = report.parts[0].frame.set_index("source")["effect"]
     assert_allclose(effects["Experiment, difference in means"], 0.03978825, atol=1e-8)
