@@ -36,9 +36,8 @@ def edited(fitted, tmp_path):
     shutil.copy(fitted / "simulated-mexico.csv", tmp_path)
 
     def edit(old, new):
-        text = (fitted / "study.toml").read_text()
-        assert old in text
-        (tmp_path / "study.toml").write_text(text.replace(old, new))
+        assert old in STUDY
+        (tmp_path / "study.toml").write_text(STUDY.replace(old, new))
         return tmp_path / "study.toml"
 
     return edit

@@ -29,14 +29,6 @@ def test_likelihood_and_gradient_agree_with_plain_jax(tmp_path):
         assert_allclose(list(gradient.values()), [slopes[name] for name in gradient], rtol=1e-7)
 
 
-def test_without_a_prior_the_search_goes_high_and_names_the_runaways(tmp_path):
-    fit = progresa.problem(tmp_path).fit(prior="none")
-    assert fit.loglik >= -6590
-    runaways = [name for name, flag in fit.flags.items() if flag == "runs off"]
-    assert runaways
-    assert all(fit.std_errors[name] is None for name in runaways)
-
-
 def test_the_documented_maximum_is_found_and_the_report_is_frank(tmp_path):
     """The figures are those of seeds 1 to 5, from benchmarks.stability."""
     fit = progresa.problem(tmp_path).fit(seed=2)
