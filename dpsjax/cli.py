@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from dpsjax import __version__
 from evaluation.errors import InputError
@@ -26,6 +27,24 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
+class _Command(TyperCommand):
+    """Refuses an option that is given twice, of which the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not (
+                option.multiple or getattr(option, "is_flag", False)
+            ):
+                message = f"{option.opts[0]} is given twice. Run the command once for each."
+                typer.echo(f"Error: {message}", err=True)
+                raise typer.Exit(USER_ERROR)
+        return super().parse_args(ctx, args)
+
+
+command = app.command(cls=_Command)
+
 Out = Annotated[Path, typer.Option(help="The folder for the results.")]
 File = Annotated[Path, typer.Argument(help="A study file, in TOML.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="In place of the file's seed.")]
@@ -37,6 +56,8 @@ Controls = Annotated[list[str] | None, typer.Option(help="Candidates, such as 'b
 Baseline = Annotated[list[str] | None, typer.Option(help="The outcome before treatment.")]
 Strata = Annotated[list[str] | None, typer.Option(help="Columns that make the strata.")]
 Cluster = Annotated[str | None, typer.Option(help="The clusters' column.")]
+Where = Annotated[list[str] | None, typer.Option(help="Keeps the rows that meet it; may repeat.")]
+ControlArm = Annotated[str | None, typer.Option(help="Its value of the treatment.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -97,7 +118,7 @@ def _lists(**options: list[str] | None) -> dict[str, list[str]]:
     return {key: _listed(",".join(given or ())) or [] for key, given in options.items()}
 
 
-@app.command()
+@command
 def demo(
     out: Out = Path("demo"),
     seed: Annotated[int, typer.Option(min=0, help="For the children and the methods.")] = 1,
@@ -108,7 +129,7 @@ def demo(
         _finish(commands, commands.demo(out, seed, children), out)
 
 
-@app.command()
+@command
 def fit(
     file: File,
     out: Out = RESULTS,
@@ -121,7 +142,7 @@ def fit(
         commands.fit(file, out, seed, bootstrap, scheduler)
 
 
-@app.command()
+@command
 def design(
     file: File,
     budget: Annotated[
@@ -143,7 +164,7 @@ def design(
         )
 
 
-@app.command()
+@command
 def recommend(
     file: File,
     out: Out = RESULTS,
@@ -159,7 +180,7 @@ def recommend(
         _finish(commands, found, out)
 
 
-@app.command()
+@command
 def evaluate(
     file: File,
     rules: Annotated[Path, typer.Option(help="The folder that `recommend` wrote.")],
@@ -174,7 +195,7 @@ def evaluate(
         _finish(commands, commands.evaluate_rules(file, rules, out, seed, sha256), out)
 
 
-@app.command()
+@command
 def study(
     file: File,
     out: Out = RESULTS,
@@ -188,7 +209,7 @@ def study(
         _finish(commands, found, out)
 
 
-@app.command()
+@command
 def effect(
     data: Annotated[Path, typer.Argument(help="A table, or a study file in TOML.")],
     outcome: Outcome = None,
@@ -200,10 +221,16 @@ def effect(
     cluster: Cluster = None,
     weights: Annotated[str | None, typer.Option(help="A column of sampling weights.")] = None,
     penalty: Annotated[str | None, typer.Option(help="plugin (default), cv or bic.")] = None,
-    control_arm: Annotated[str | None, typer.Option(help="Its value of the treatment.")] = None,
+    control_arm: ControlArm = None,
     dose: Annotated[bool, typer.Option("--dose", help="The treatment is an amount.")] = False,
-    errors: Annotated[str | None, typer.Option(help="With clusters: cr1 or cr2.")] = None,
-    where: Annotated[str | None, typer.Option(help="An expression that keeps rows.")] = None,
+    errors: Annotated[str | None, typer.Option(help="cr2 or hc2 (default), cr1 or hc1.")] = None,
+    weighting: Annotated[
+        str | None, typer.Option(help="Strata count by their people (default) or precision.")
+    ] = None,
+    after_treatment: Annotated[
+        list[str] | None, typer.Option(help="Columns that patterns of controls must skip.")
+    ] = None,
+    where: Where = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook with several.")] = None,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")] = None,
     out: Out = RESULTS,
@@ -211,22 +238,29 @@ def effect(
 ) -> None:
     """Estimate a treatment's effect, with controls chosen by double selection."""
     lists = _lists(
-        treatment=treatment, controls=controls, always=always, baseline=baseline, strata=strata
+        treatment=treatment,
+        controls=controls,
+        always=always,
+        baseline=baseline,
+        strata=strata,
+        after_treatment=after_treatment,
     )
     columns = {"outcome": outcome, "cluster": cluster, "weights": weights, **lists}
     options = {"penalty": penalty, "control_arm": control_arm, "dose": dose, "errors": errors}
+    options |= {"weighting": weighting, "sheet": sheet, "decimal": decimal}
     with _command("effect") as commands:
-        commands.effect(data, out, seed, where, sheet=sheet, decimal=decimal, **columns, **options)
+        commands.effect(data, out, seed, where or [], **columns, **options)
 
 
-@app.command()
+@command
 def power(
     n: Annotated[int | None, typer.Option("--n", help="People; gives the effect.")] = None,
     effect: Annotated[float | None, typer.Option(help="An effect; gives the people.")] = None,
     std_dev: Annotated[float | None, typer.Option("--sd", help="Of the outcome.")] = None,
-    share_treated: Annotated[float, typer.Option(help="Of the people.")] = 0.5,
+    share_treated: Annotated[float | None, typer.Option(help="A half, or the pilot's.")] = None,
     explained: Annotated[float | None, typer.Option(help="The covariates' R squared.")] = None,
-    cluster_size: Annotated[float | None, typer.Option(help="People in each cluster.")] = None,
+    cluster_size: Annotated[float | None, typer.Option(help="Mean people in a cluster.")] = None,
+    cluster_cv: Annotated[float | None, typer.Option(help="The sizes' sd over their mean.")] = None,
     icc: Annotated[float | None, typer.Option(help="Residual correlation in clusters.")] = None,
     power: Annotated[float, typer.Option(help="The chance of detection.")] = 0.8,
     alpha: Annotated[float, typer.Option(help="The two-sided test's size.")] = 0.05,
@@ -239,6 +273,8 @@ def power(
     baseline: Baseline = None,
     strata: Strata = None,
     cluster: Cluster = None,
+    control_arm: ControlArm = None,
+    where: Where = None,
     study: Annotated[Path | None, typer.Option(help="For a contrast: the study file.")] = None,
     rules: Annotated[Path | None, typer.Option(help="For a contrast: the frozen rules.")] = None,
     pair: Annotated[str | None, typer.Option(help="For a contrast: two names, as a,b.")] = None,
@@ -248,5 +284,6 @@ def power(
     noise = {"std_dev": std_dev, "explained": explained, "cluster_size": cluster_size, "icc": icc}
     test = {"share_treated": share_treated, "power": power, "alpha": alpha}
     with _command("power") as commands:
-        roles = {"outcome": outcome, "cluster": cluster, **lists}
+        roles = {"outcome": outcome, "cluster": cluster, "control_arm": control_arm, **lists}
+        roles["where"], noise["cluster_cv"] = where or [], cluster_cv
         commands.power(n, effect, pilot, roles, (study, rules, _listed(pair)), **noise, **test)

@@ -1,7 +1,6 @@
 """Cross-fitted predictions of each arm's outcome, with which contrasts lose noise but no truth."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from evaluation import labels
 from evaluation.context import Experiment
 from evaluation.design import Design
-from evaluation.encoding import Encoding
 
 FOLDS = 10
 PENALTIES = np.logspace(-5, 3, 17)
@@ -19,22 +17,24 @@ class Adjustment:
     """No row is predicted by a fit that saw its cluster. `regressor` is scikit-learn's kind."""
 
     def __init__(
-        self,
-        experiment: Experiment,
-        design: Design,
-        covariates: Sequence[str],
-        regressor: Any,
-        seed: int,
+        self, experiment: Experiment, design: Design, terms: np.ndarray, regressor: Any, seed: int
     ) -> None:
-        experiment.refuse_withheld(covariates, "The adjustment")
-        rows = experiment.frame[design.used]
-        self._terms = Encoding.of(rows, covariates)(rows)
-        self._fold = labels.folds(experiment.unit_keys[design.used], design.treated, FOLDS, seed)
-        self._treated, self._regressor = design.treated, regressor
+        groups = design.observed * (1 + design.treated)
+        self._fold = labels.folds(experiment.unit_keys[design.rows], groups, FOLDS, seed)
+        self._design, self._terms, self._regressor = design, terms, regressor
+        self._untreated: np.ndarray | None = None
 
-    def __call__(self, values: np.ndarray, arm: bool) -> np.ndarray:
-        """For every row, from the values in one arm."""
-        predicted, in_arm = np.empty(len(values)), self._treated == arm
+    def residuals_and_effect(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The controls' values are taken to be the same in every call, as they pay no cost."""
+        if self._untreated is None:
+            self._untreated = self._predicted(values, arm=False)
+        treated = self._predicted(values, arm=True)
+        own = np.where(self._design.treated, treated, self._untreated)
+        return values - own, treated - self._untreated
+
+    def _predicted(self, values: np.ndarray, arm: bool) -> np.ndarray:
+        predicted = np.empty(len(values))
+        in_arm = self._design.observed & (self._design.treated == arm)
         for fold in np.unique(self._fold):
             held = self._fold == fold
             train = in_arm & ~held

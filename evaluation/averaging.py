@@ -10,8 +10,8 @@ import pandas as pd
 from evaluation import columns, labels
 from evaluation.context import Experiment
 from evaluation.cost import Cost
-from evaluation.design import Design
 from evaluation.errors import InputError
+from evaluation.estimators import DefaultEstimator
 from evaluation.evidence import Evidence
 from evaluation.firewall import split
 from evaluation.method import Caution, Method
@@ -107,17 +107,20 @@ class AveragedMethods(Method):
         """Each judging row's predicted gains, what treating it adds to welfare, and its cluster."""
         controls, set_aside = split(target, 0.5 if self.uses_target else 1, evidence.seed)
         fits = _fitted(self.methods, replace(evidence, controls=controls), cost)
-        design = Design(set_aside.applied_to(target), ~np.isnan(target.outcome))
-        rows, outcome = target.covariates()[design.used], target.outcome[design.used]
+        hidden = set_aside.applied_to(target)
+        judging = hidden.people > 0
+        rows, outcome = target.covariates()[judging], target.outcome[judging]
         tables = [each.predict(rows.copy()) for each in fits.values()]
+        gains = np.full((len(judging), len(tables)), np.nan)
+        gains[judging] = np.column_stack([each["gain"] for each in tables])
         # Any guess of the outcome from the covariates takes out noise, and leaves the mean.
         guesses = [each["untreated"] for each in tables if "untreated" in each]
-        guess = _mixed(np.reshape(guesses, (-1, len(rows))).T, np.ones(len(guesses)))
-        guess = np.nan_to_num(guess, nan=outcome.mean())
-        net = cost.net(rows, outcome, design.treated) - guess
-        scores = design.sign * design.weight * net * len(rows)
-        gains = np.column_stack([each["gain"] for each in tables])
-        return gains, scores, target.unit_keys[design.used]
+        guess = pd.Series(_mixed(np.reshape(guesses, (-1, len(rows))).T, np.ones(len(guesses))))
+        net = cost.net(rows, outcome, target.treated[judging])
+        net -= guess.fillna(guess.mean()).fillna(0).to_numpy()
+        decisions = list((gains >= 0).T * 1.0)
+        levels = DefaultEstimator(hidden, ~np.isnan(target.outcome), decisions).levels
+        return gains[judging], levels.scores(net).values * len(rows), target.unit_keys[judging]
 
 
 def _fitted(methods: Mapping[str, Method], evidence: Evidence, cost: Cost) -> dict[str, Method]:

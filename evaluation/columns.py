@@ -1,11 +1,14 @@
 """Columns of a table as checked arrays. Errors name the column and the rows, by index label."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from evaluation.errors import InputError, shortlist, suggestion
+
+COLLINEAR = 1e-7  # the share of a column's length that the others must leave
 
 
 def refuse_rows(frame: pd.DataFrame, wrong: np.ndarray, fault: str, remedy: str) -> None:
@@ -103,6 +106,16 @@ def cell_means(cell: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.
     """Each cell's weighted mean; zero where it has no weight."""
     total = np.bincount(cell, weights)
     return np.bincount(cell, weights * values) / np.where(total > 0, total, 1)
+
+
+def orthonormal(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A basis of the columns, whatever their units, whose weighted products are the identity."""
+    root = np.sqrt(weights)[:, None]
+    lengths = np.maximum(np.linalg.norm(root * terms, axis=0), 1e-300)
+    triangle: Any = np.linalg.qr(root * terms / lengths, mode="r")
+    _, sizes, axes = np.linalg.svd(triangle, full_matrices=False)
+    real = sizes > COLLINEAR * sizes.max(initial=0)
+    return ((axes[real] / sizes[real, None] / lengths) @ terms.T).T
 
 
 def refuse_repeated_ids(frame: pd.DataFrame, name: str) -> None:

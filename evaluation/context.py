@@ -3,12 +3,13 @@
 import copy
 import functools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from evaluation import columns, labels
+from evaluation.arms import read_arms
 from evaluation.errors import InputError, shortlist
 from evaluation.roster import EARNERS, Roster
 
@@ -19,7 +20,9 @@ AFFECTED = "may be affected by the treatment"
 
 class Roles(NamedTuple):
     outcome: str | None
-    treatment: str | None
+    treatment: str | Sequence[str] | None
+    control_arm: Any
+    dose: bool
     id: str | None
     cluster: str | None
     strata: tuple[str, ...]
@@ -36,7 +39,8 @@ class Context:
     """A place that need not have had an experiment: without `treatment`, nobody is treated.
 
     The keywords name columns; `propensity` may also be a number. Without `id`, the index stands in.
-    `frequency` counts identical people.
+    `frequency` counts identical people. `treatment` is a 0/1 column, several of them, a column of
+    arms whose control is `control_arm`, or a `dose`. `arm` has each row's code, 0 for a control.
     """
 
     def __init__(
@@ -44,7 +48,9 @@ class Context:
         frame: pd.DataFrame,
         *,
         outcome: str | None = None,
-        treatment: str | None = None,
+        treatment: str | Sequence[str] | None = None,
+        control_arm: Any = None,
+        dose: bool = False,
         id: str | None = None,
         cluster: str | None = None,
         strata: str | Sequence[str] | None = None,
@@ -64,15 +70,29 @@ class Context:
         strata, after = as_names(strata), dict.fromkeys(as_names(after_treatment), AFFECTED)
         after |= after_treatment if isinstance(after_treatment, dict) else {}
         after |= {EARNERS: "holds earnings"} if EARNERS in frame else {}
-        self.roles = Roles(outcome, treatment, id, cluster, strata, weights, propensity, after)
+        self.roles = Roles(
+            outcome, treatment, control_arm, dose, id, cluster, strata, weights, propensity, after
+        )
         for name in after:
             columns.column(frame, name)
         unknown = np.full(len(frame), np.nan)
         self.outcome = columns.numbers_with_gaps(frame, outcome) if outcome else unknown
-        self.treated = _arms(frame, treatment) if treatment else np.zeros(len(frame), dtype=bool)
+        arms = read_arms(frame, as_names(treatment), control_arm, dose)
+        self.arm, self.arm_names, self.control_name, self.amounts = arms
         self.weight = columns.weights(frame, weights)
         self.unit = columns.group_codes(frame, cluster) if cluster else np.arange(len(frame))
         self.stratum = columns.cell_codes(frame, strata)
+        self.chance = np.ones(len(frame))  # that no method saw the row; 0 where one did
+        self.propensity = self._known_propensity()
+
+    @property
+    def treated(self) -> np.ndarray:
+        return self.arm > 0
+
+    @property
+    def people(self) -> np.ndarray:
+        """How many each row stands for, once those whom a method saw are left out."""
+        return self.weight / np.where(self.chance > 0, self.chance, np.inf)
 
     @functools.cached_property
     def id_keys(self) -> np.ndarray:
@@ -88,8 +108,11 @@ class Context:
     @property
     def withheld(self) -> dict[str, str]:
         """The columns that no rule may use, each with the reason."""
-        roles = {self.roles.outcome: "is the outcome", self.roles.treatment: "is the treatment"}
-        return self.roles.after_treatment | {name: reason for name, reason in roles.items() if name}
+        return (
+            self.roles.after_treatment
+            | dict.fromkeys(as_names(self.roles.outcome), "is the outcome")
+            | dict.fromkeys(as_names(self.roles.treatment), "is the treatment")
+        )
 
     def refuse_withheld(self, names: Iterable[str], user: str) -> None:
         for name in set(names) & self.withheld.keys():
@@ -102,85 +125,34 @@ class Context:
         """A copy of the rows as a rule may see them."""
         return self.frame.drop(columns=list(self.withheld)).copy()
 
+    def refuse_unless_two_arms(self) -> None:
+        """Rules and their contrasts need one treatment, which a person gets or does not."""
+        if self.amounts is not None or len(self.arm_names) > 1:
+            names = list(as_names(self.roles.treatment))
+            values = [_joined(x) for x in self.frame[names].drop_duplicates().to_numpy(object)]
+            raise InputError(
+                f"The treatment '{_joined(names)}' has {len(values):,} values "
+                f"({shortlist(values)}), and needs two. Keep two arms, or derive a 0/1 column."
+            )
 
-class Experiment(Context):
-    """A randomised trial. By default the propensity is the share treated in the row's stratum."""
+    def balanced(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`weight` rescaled so that each arm of a stratum stands for all of the stratum's people.
 
-    def __init__(
-        self,
-        frame: pd.DataFrame,
-        *,
-        outcome: str,
-        treatment: str,
-        id: str | None = None,
-        cluster: str | None = None,
-        strata: str | Sequence[str] | None = None,
-        weights: str | None = None,
-        frequency: str | None = None,
-        propensity: str | float | None = None,
-        after_treatment: str | Iterable[str] = (),
-        roster: Roster | None = None,
-    ) -> None:
-        super().__init__(
-            frame,
-            outcome=outcome,
-            treatment=treatment,
-            id=id,
-            cluster=cluster,
-            strata=strata,
-            weights=weights,
-            frequency=frequency,
-            propensity=propensity,
-            after_treatment=after_treatment,
-            roster=roster,
-        )
-        self.chance = np.ones(len(self.frame))  # that no method saw the row; 0 where one did
-        for arm, name in ARMS.items():
-            if not (self.treated == arm).any():
-                raise InputError(
-                    f"The {name} arm is empty: '{treatment}' is {int(not arm)} in every row, "
-                    "and an experiment needs two values."
-                )
-        self.propensity = self._known_propensity()
-        if self.propensity is None:
-            self._refuse_one_armed_strata()
-
-    def with_chance(self, chance: np.ndarray) -> Self:
-        changed = copy.copy(self)
-        changed.chance = chance
-        return changed
-
-    def where(self, kept: np.ndarray) -> Self:
-        """Some of the rows, and nothing of the others."""
-        part = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray | pd.DataFrame):
-                setattr(part, name, value[kept])
-        return part
-
-    def arm_weights(self, wanted: np.ndarray) -> np.ndarray:
-        """Weights under which the wanted rows of each arm stand for everyone; 0 for the rest.
-
-        Without a known propensity, a stratum that is left with one arm gets no weight.
+        Also, by stratum and arm, whether any row has weight.
         """
-        used = wanted & (self.chance > 0) & (self.weight > 0)
-        copies = used / np.where(used, self.chance, 1)
-        propensity = self._share_treated(copies) if self.propensity is None else self.propensity
-        used &= (propensity > 0) & (propensity < 1)
-        of_arm = np.where(self.treated, propensity, 1 - propensity)
-        weights = np.divide(self.weight * copies, of_arm, out=np.zeros(len(used)), where=used)
-        for arm, name in ARMS.items():
-            if not (wanted & (copies > 0))[self.treated == arm].any():
-                raise InputError(
-                    f"The {name} arm is empty, once rows are left out that have no outcome, have "
-                    "no weight, or were seen by a method."
-                )
-        if not used.any():
-            raise InputError("No stratum has outcomes in both arms.")
-        return weights
+        shape = self.stratum.max() + 1, self.arm.max() + 1
+        cell = self.stratum * shape[1] + self.arm
+        totals = np.bincount(cell, weight, shape[0] * shape[1])
+        everyone = np.bincount(self.stratum, self.people)[self.stratum]
+        scaled = weight * everyone / np.where(totals > 0, totals, 1)[cell]
+        return scaled, totals.reshape(shape) > 0
 
-    def _share_treated(self, copies: np.ndarray) -> np.ndarray:
-        return columns.cell_means(self.stratum, self.treated, copies)[self.stratum]
+    def inverse_propensity(self) -> np.ndarray | float:
+        """Of each row's own arm. It is 1 where none was given, and `balanced` does the rest."""
+        if self.propensity is None:
+            return 1.0
+        self.refuse_unless_two_arms()
+        return 1 / np.where(self.treated, self.propensity, 1 - self.propensity)
 
     def _known_propensity(self) -> np.ndarray | None:
         given = self.roles.propensity
@@ -196,15 +168,102 @@ class Experiment(Context):
         columns.refuse_rows(self.frame, (values <= 0) | (values >= 1), fault, remedy)
         return values
 
-    def _refuse_one_armed_strata(self) -> None:
-        one_armed = self._share_treated(np.ones(len(self.frame))) % 1 == 0
-        if one_armed.any():
-            strata = self.frame.loc[one_armed, list(self.roles.strata)].drop_duplicates()
-            names = shortlist("/".join(map(str, row)) for row in strata.itertuples(index=False))
+
+class Experiment(Context):
+    """A randomised trial. By default the propensity is the share treated in the row's stratum."""
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        *,
+        outcome: str,
+        treatment: str | Sequence[str],
+        control_arm: Any = None,
+        dose: bool = False,
+        id: str | None = None,
+        cluster: str | None = None,
+        strata: str | Sequence[str] | None = None,
+        weights: str | None = None,
+        frequency: str | None = None,
+        propensity: str | float | None = None,
+        after_treatment: str | Iterable[str] = (),
+        roster: Roster | None = None,
+    ) -> None:
+        super().__init__(
+            frame,
+            outcome=outcome,
+            treatment=treatment,
+            control_arm=control_arm,
+            dose=dose,
+            id=id,
+            cluster=cluster,
+            strata=strata,
+            weights=weights,
+            frequency=frequency,
+            propensity=propensity,
+            after_treatment=after_treatment,
+            roster=roster,
+        )
+        if not as_names(treatment):
+            raise InputError("Name the treatment's column.")
+        for name in as_names(treatment):
+            if self.frame[name].nunique() < 2:
+                raise InputError(
+                    f"The {ARMS[not self.treated.all()]} arm is empty: '{name}' is "
+                    f"{labels.keys(self.frame[name][:1])[0]} in every row, and an experiment "
+                    "needs two values."
+                )
+        # Noted now, since a part of the rows may rightly lose an arm of some stratum.
+        self._one_armed = ~self.balanced(np.ones(len(self.frame)))[1][self.stratum].all(axis=1)
+
+    def with_chance(self, chance: np.ndarray) -> Self:
+        changed = copy.copy(self)
+        changed.chance = chance
+        return changed
+
+    def where(self, kept: np.ndarray) -> Self:
+        """Some of the rows, and nothing of the others."""
+        part = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray | pd.DataFrame):
+                setattr(part, name, value[kept])
+        return part
+
+    def refuse_unless_two_arms(self) -> None:
+        super().refuse_unless_two_arms()
+        if self.propensity is None and self._one_armed.any():
+            strata = self.frame.loc[self._one_armed, list(self.roles.strata)].drop_duplicates()
             raise InputError(
-                f"The propensity is outside (0, 1) in strata of '{'/'.join(self.roles.strata)}' "
-                f"that hold only one arm: {names}. Merge them with others, or leave them out."
+                f"The propensity is outside (0, 1) in strata of '{_joined(self.roles.strata)}' "
+                f"that hold only one arm: {shortlist(map(_joined, strata.to_numpy(object)))}. "
+                "Merge them with others, or leave them out."
             )
+
+    def arm_weights(self, stands_for: np.ndarray) -> np.ndarray:
+        """Weights under which each of two arms stands for everyone.
+
+        `stands_for` is 0 for a row to leave out, and otherwise 1 or its inverse chance of having an
+        outcome. Without a known propensity, a stratum that is left with one arm gets no weight.
+        """
+        self.refuse_unless_two_arms()
+        weight = self.people * stands_for * self.inverse_propensity()
+        for arm, name in ARMS.items():
+            if not weight[self.treated == arm].any():
+                raise InputError(
+                    f"The {name} arm is empty, once rows are left out that have no outcome, have "
+                    "no weight, or were seen by a method."
+                )
+        balanced, present = self.balanced(weight)
+        matched = present[self.stratum].all(axis=1)
+        if self.propensity is not None and not matched[weight > 0].all():
+            return weight
+        if not matched.any():
+            raise InputError("No stratum has outcomes in both arms.")
+        return balanced * matched
+
+
+def _joined(parts: Iterable[object]) -> str:
+    return "/".join(map(str, parts))
 
 
 def _repeated(frame: pd.DataFrame, frequency: str, id: str | None) -> pd.DataFrame:
@@ -217,13 +276,3 @@ def _repeated(frame: pd.DataFrame, frequency: str, id: str | None) -> pd.DataFra
             f"Rows with frequencies have no ids, and count at most {MOST_PEOPLE:,} people."
         )
     return frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
-
-
-def _arms(frame: pd.DataFrame, name: str) -> np.ndarray:
-    values = columns.complete(frame, name).unique()
-    if len(values) > 2:
-        raise InputError(
-            f"The treatment '{name}' has {len(values):,} values ({shortlist(values)}), and needs "
-            "two: 0 and 1. Keep two arms, or derive a 0/1 column."
-        )
-    return columns.binary(frame, name) == 1

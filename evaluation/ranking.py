@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from evaluation.budget import NOBODY, Budget
 from evaluation.confidence_set import ConfidenceSet, Statistic, model_confidence_set
 from evaluation.estimates import Estimate, Linear
-
-EVERYONE, NOBODY = "everyone", "nobody"
 
 Gains = Mapping[str, Linear]
 
@@ -35,7 +34,10 @@ class Contrast(Estimate):
 
 
 class Ranking:
-    """`welfare` and `covariance` are measured from treating nobody."""
+    """`welfare` and `covariance` are measured from treating nobody.
+
+    The `candidates` for the best are the rules that any `budget` can pay for.
+    """
 
     def __init__(
         self,
@@ -44,10 +46,13 @@ class Ranking:
         share_treated: pd.Series,
         degrees_of_freedom: Callable[[str, str], float],
         options: Options,
+        budget: Budget | None = None,
     ) -> None:
         self._outcome, self._welfare, self._options = outcome, welfare, options
         self._degrees_of, self.share_treated = degrees_of_freedom, share_treated
         self.names, self.level = list(welfare), options.level
+        self.budget = budget
+        self.candidates = [name for name in welfare if not budget or name not in budget.beyond]
         self.welfare = pd.Series({name: each.estimate for name, each in welfare.items()})
         influences = np.array([each.influence for each in welfare.values()])
         self.covariance = pd.DataFrame(influences @ influences.T, self.names, self.names)
@@ -57,7 +62,9 @@ class Ranking:
         welfare = {
             x: y.plus(self._welfare[x].plus(y, -1), multiple) for x, y in self._outcome.items()
         }
-        return Ranking(self._outcome, welfare, self.share_treated, self._degrees_of, self._options)
+        return Ranking(
+            self._outcome, welfare, self.share_treated, self._degrees_of, self._options, self.budget
+        )
 
     @staticmethod
     def pooled(parts: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
@@ -76,12 +83,15 @@ class Ranking:
             noise = np.sum(variances**2 / [x.degrees_of_freedom for x in contrasts])
             return float(variances.sum() ** 2 / noise) if noise else np.inf
 
+        budgets = [each.budget for each in parts if each.budget]
+        beyond = [name for name in names if any(name in each.beyond for each in budgets)]
         return Ranking(
             {name: mean([each._outcome[name] for each in parts]) for name in names},
             {name: mean([each._welfare[name] for each in parts]) for name in names},
             pd.Series(shares @ [each.share_treated[names] for each in parts], names),
             degrees,
             parts[0]._options,
+            budgets[0]._replace(beyond=beyond) if budgets else None,
         )
 
     def contrast(self, left: str, right: str) -> Contrast:
@@ -103,13 +113,14 @@ class Ranking:
 
     @functools.cached_property
     def confidence_set(self) -> ConfidenceSet:
-        freedom = [[self._degrees_of(left, right) for left in self.names] for right in self.names]
+        names = self.candidates
+        freedom = [[self._degrees_of(left, right) for left in names] for right in names]
         return model_confidence_set(
-            self.welfare,
-            self.covariance,
+            self.welfare[names],
+            self.covariance.loc[names, names],
             self._options.statistic,
             level=self.level,
-            degrees_of_freedom=pd.DataFrame(freedom, self.names, self.names),
+            degrees_of_freedom=pd.DataFrame(freedom, names, names),
             draws=self._options.draws,
             seed=self._options.seed,
         )
@@ -118,9 +129,13 @@ class Ranking:
         shown = self.against().set_index("left")[["welfare", "std_error", "lower", "upper"]]
         shown.insert(0, "share_treated", self.share_treated)
         shown["set_p_value"] = self.confidence_set.p_values
-        table = shown.to_string(float_format="{:.4f}".format, index_names=False)
+        table = shown.to_string(float_format="{:.4f}".format, index_names=False, na_rep="")
         kept = ", ".join(map(str, self.confidence_set.included))
-        return f"{table}\n\nNot told apart from the best at {100 * self.level:g}%: {kept}"
+        lines = [table, "", f"Not told apart from the best at {100 * self.level:g}%: {kept}"]
+        if self.budget:
+            beyond = ", ".join(self.budget.beyond) or "no rule"
+            lines.append(f"Beyond the budget of {self.budget.amount:g} for each person: {beyond}")
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return self.summary()

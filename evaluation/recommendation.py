@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evaluation.budget import NO_COST, TREE
 from evaluation.comparison import ALWAYS_COMPARED, Comparison, compare
 from evaluation.context import Context, Experiment
 from evaluation.cost import Cost, is_binary
@@ -15,10 +16,10 @@ from evaluation.errors import InputError, suggestion
 from evaluation.evidence import Evidence
 from evaluation.firewall import SetAside, split
 from evaluation.method import Method
+from evaluation.overlap import refuse_shared_rows
 from evaluation.rule import Advice, Rule
 from evaluation.tree import best_tree
 
-NO_COST, TREE = ":no_cost", ":tree"
 DEFAULT_HOLDOUT = 0.5
 
 Failures = dict[str, Exception]
@@ -30,10 +31,14 @@ class Recommendation:
     cost: Cost
     set_aside: SetAside
     advice: dict[str, Advice] = field(default_factory=dict, repr=False)  # for the target's rows
+    budgets: dict[str, float] = field(default_factory=dict, kw_only=True)
+    references: Sequence[Experiment] = field(default=(), kw_only=True, repr=False)
 
     def evaluate(self, experiment: Experiment, **options: Any) -> Comparison:
         """As `compare`, without the outcomes that the methods saw."""
-        return compare(self.rules, self.set_aside.applied_to(experiment), self.cost, **options)
+        refuse_shared_rows(self.references, experiment)
+        hidden = self.set_aside.applied_to(experiment)
+        return compare(self.rules, hidden, self.cost, **{"budgets": self.budgets, **options})
 
 
 def recommend(
@@ -69,10 +74,9 @@ def recommend(
         holdout = DEFAULT_HOLDOUT if needed else 1
     controls, set_aside = split(target, holdout, seed)
     references = (reference,) if isinstance(reference, Experiment) else tuple(reference)
-    if any(each is target or each.frame.equals(target.frame) for each in references):
-        raise InputError("The target is also a reference, so the methods would see its outcomes.")
+    refuse_shared_rows(references, target)
     evidence = Evidence(references, controls, seed)
-    found = Recommendation({}, cost, set_aside)
+    found = Recommendation({}, cost, set_aside, references=references)
 
     def keep(name: str, rule: Rule) -> None:
         if name in budgets:
@@ -82,6 +86,8 @@ def recommend(
             )
         found.advice[name] = rule.advise(target.covariates())
         found.rules[name] = rule
+        if name in budgets:
+            found.budgets[name] = budgets[name]
 
     for name, method in methods.items():
         if started:
@@ -116,6 +122,7 @@ def noting(name: str, failures: Failures | None) -> Iterator[None]:
 def _refuse_misuse(
     methods: Mapping[str, Method | Rule], target: Context, cost: Cost, budgets: Mapping[str, float]
 ) -> None:
+    target.refuse_unless_two_arms()
     target.refuse_withheld(cost.columns, "The cost")
     cost(target.covariates(), 1)
     for name, method in methods.items():

@@ -2,14 +2,14 @@
 
 import bisect
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from evaluation import Context, Cost, InputError, Rule
+from evaluation import Context, Cost, InputError, Rule, columns
+from evaluation.estimators import EstimatorName, estimator_named
 
 MOST_UNITS = 10**12
 
@@ -22,19 +22,22 @@ def minimum_detectable_effect(
     explained: float = 0,
     cluster_size: float = 1,
     icc: float = 0,
+    cluster_cv: float = 0,
     power: float = 0.8,
     alpha: float = 0.05,
 ) -> float:
     """For `n` people and a two-sided test, with t on the number of clusters less two.
 
     Covariates explain the share `explained` of the outcome's variance, and `icc` is the correlation
-    within clusters of what they leave.
+    within clusters of what they leave. `cluster_cv` is the clusters' standard deviation in size,
+    over their mean size.
     """
     for name, holds, needed in (
         ("std_dev", 0 < std_dev < math.inf, "positive"),
         ("share_treated", 0 < share_treated < 1, "between 0 and 1"),
         ("explained", 0 <= explained < 1, "at least 0 and below 1"),
         ("cluster_size", 1 <= cluster_size < math.inf, "at least 1"),
+        ("cluster_cv", 0 <= cluster_cv < math.inf, "at least 0"),
         ("icc", 0 <= icc <= 1, "from 0 to 1"),
         ("alpha", 0 < alpha < 1, "between 0 and 1"),
         ("power", alpha < power < 1, "between alpha and 1"),
@@ -42,8 +45,10 @@ def minimum_detectable_effect(
     ):
         if not holds:
             raise InputError(f"{name} must be {needed}.")
-    quantiles = stdtrit(n / cluster_size - 2, [power, 1 - alpha / 2]).sum()
-    variance = std_dev**2 * (1 - explained) * (1 + (cluster_size - 1) * icc)
+    # Unequal clusters cost as much as equal ones of the size that the average person is in.
+    size = cluster_size * (1 + cluster_cv**2)
+    quantiles = stdtrit(max(n / size - 2, 1), [power, 1 - alpha / 2]).sum()
+    variance = std_dev**2 * (1 - explained) * (1 + (size - 1) * icc)
     return float(quantiles * math.sqrt(variance / n / (share_treated * (1 - share_treated))))
 
 
@@ -64,49 +69,94 @@ class Pilot(NamedTuple):
     explained: float
     cluster_size: float
     icc: float
+    cluster_cv: float
+    share_treated: float
 
 
 def from_pilot(frame: pd.DataFrame, **roles: Any) -> Pilot:
-    """What earlier data say of the design, with plug-in controls. `roles` are those of `Trial`."""
-    from reduced_form.selection import select_controls  # scikit-learn, which the formula can spare
-    from reduced_form.trial import Trial
+    """What earlier data say of the design. `roles` are those of `double_selection`.
 
-    trial = Trial(frame, **roles)
-    controls, rows = select_controls(trial, {"outcome": trial.outcome}, "plugin", 0)[0], trial.rows
-    arms = trial.arms.to_numpy()
-    found = rows.regress(trial.outcome, arms, controls.to_numpy())
-    unstratified = replace(rows, stratum=np.zeros_like(rows.stratum))
-    variance = unstratified.regress(trial.outcome, arms, arms[:, :0]).residual_variance
+    The share treated is the pilot's own, or a half if it has no arms. With several, it is that of
+    the smallest arm beside the controls.
+    """
+    # These need scikit-learn, which the formula can spare.
+    from reduced_form.fixed_effects import FixedEffects, lies_within
+    from reduced_form.regression import LeastSquares
+    from reduced_form.selection import Analysis
+
+    analysis = Analysis(frame, **{"weighting": "precision", **roles})
+    context, sample = analysis.context, analysis.sample
+    outcome = context.outcome[sample.used]
+    chosen = analysis.controls.select(sample, {"outcome": outcome}, "plugin", 0)
+    fixed = FixedEffects([sample.stratum, *chosen.factors.values()], sample.weight)
+    fit = LeastSquares.on(fixed, np.column_stack([sample.terms, chosen.terms]))
+    one_group = FixedEffects([np.zeros_like(sample.stratum)], sample.weight)
+    variance = LeastSquares.on(one_group, sample.terms).variance(outcome)
     if not variance:
         raise InputError("The outcome does not vary.")
-    explained = max(1 - found.residual_variance / variance, 0)
-    if rows.cluster is None:
-        return Pilot(math.sqrt(variance), explained, 1, 0)
-    sizes, totals = np.bincount(rows.cluster), np.bincount(rows.cluster, found.residuals)
-    squares, pairs = found.residuals @ found.residuals, sizes @ (sizes - 1)
-    icc = (totals @ totals - squares) / max(pairs, 1) / (squares / sizes.sum())
-    # Unequal clusters cost as much as equal ones of the size that the average person is in.
-    inflation = 1 + (sizes @ sizes / sizes.sum() - 1) * max(icc, 0)
-    equivalent = min((inflation - 1) / (sizes.mean() - 1), 1) if pairs else 0
-    return Pilot(math.sqrt(variance), explained, float(sizes.mean()), float(equivalent))
+    left = fit.variance(outcome)
+    share = 0.5
+    if context.amounts is None and sample.names:
+        control, *arms = np.bincount(sample.arm, minlength=len(sample.names) + 1)
+        share = float(min(arms) / (min(arms) + control))
+    deviation, explained = math.sqrt(variance), max(1 - left / variance, 0)
+    sizes = np.bincount(sample.unit)
+    if sizes.max() == 1 or not left:
+        return Pilot(deviation, explained, float(sizes.mean()), 0, 0, share)
+    # Strata made of whole clusters have taken their share of the clusters' variance.
+    used = fixed.group.max() + 1 if lies_within(sample.unit, fixed.group).all() else 1
+    if len(sizes) <= used:
+        raise InputError("The correlation within clusters needs several clusters in a stratum.")
+    totals = np.bincount(sample.unit, fit.residuals(outcome))
+    between = totals @ totals * len(sizes) / (len(sizes) - used)
+    icc = np.clip((between / left - sizes.sum()) / (sizes @ (sizes - 1)), 0, 1)
+    size, spread = float(sizes.mean()), float(sizes.std() / sizes.mean())
+    return Pilot(deviation, explained, size, float(icc), spread, share)
 
 
-def from_rules(left: Rule, right: Rule, people: Context, cost: Cost | None = None) -> Pilot:
+class ContrastNoise(NamedTuple):
+    std_dev: float
+    explained: float
+    cluster_size: float
+    icc: float
+
+
+def from_rules(
+    left: Rule,
+    right: Rule,
+    people: Context,
+    cost: Cost | None = None,
+    *,
+    estimator: EstimatorName = "default",
+) -> ContrastNoise:
     """The design of an experiment that would tell two rules apart, from today's untreated people.
 
     Its clusters are like theirs. Treated outcomes are taken to be as noisy as untreated ones.
     """
+    estimator_named(estimator)
     used = ~people.treated & ~np.isnan(people.outcome) & (people.weight > 0)
     people.refuse_withheld([*left.columns, *right.columns], "A rule")
     rows, outcome = people.covariates()[used], people.outcome[used]
     unit = pd.factorize(people.unit[used])[0]
     if len(set(unit)) < 3:
         raise InputError("This needs the outcomes of at least three untreated people or clusters.")
-    differences, weight = left(rows) - right(rows), people.weight[used] / people.weight[used].sum()
+    picks = np.column_stack([left(rows), right(rows)])
+    differences, weight = picks @ [1, -1], people.weight[used] / people.weight[used].sum()
     if not differences.any():
         raise InputError("The two rules treat the same people, so nothing can tell them apart.")
-    arms = differences * [outcome, outcome - (cost or Cost())(rows, outcome)]
-    variance = np.mean([np.sum(np.bincount(unit, weight * (x - weight @ x)) ** 2) for x in arms])
+
+    def variance_of_mean(values: np.ndarray) -> float:
+        values = differences * values
+        return float(np.sum(np.bincount(unit, weight * (values - weight @ values)) ** 2))
+
+    arms = np.array([outcome, outcome - (cost or Cost())(rows, outcome)])
+    levels = np.zeros_like(arms)
+    if estimator == "default":
+        basis = columns.orthonormal(np.column_stack([np.ones(len(rows)), picks]), weight)
+        levels = (arms * weight) @ basis @ basis.T
+    # What the levels say is averaged over both arms, so it counts a quarter in the formula.
+    variance = np.mean(list(map(variance_of_mean, arms - levels)))
+    variance += variance_of_mean(levels[1] - levels[0]) / 4
     # With a correlation of 1, the formula takes each cluster as one observation.
     units = unit.max() + 1
-    return Pilot(math.sqrt(variance * units**2 / (units - 1)), 0, len(unit) / units, 1)
+    return ContrastNoise(math.sqrt(variance * units**2 / (units - 1)), 0, len(unit) / units, 1)

@@ -1,110 +1,102 @@
 """Least squares for an experiment's effects, with absorbed strata and robust errors."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from scipy.linalg import orth
 
-from evaluation import InputError
+from evaluation import InputError, columns
 from evaluation.estimates import Estimate, Linear
-
-Errors = Literal["hc1", "cr1", "cr2"]
-FEW_CLUSTERS = 50  # below which CR1 errors are too small
-VANISHED = 1e-7
-
-
-class Regression(NamedTuple):
-    effects: list[Estimate]
-    residuals: np.ndarray
-    residual_variance: float
+from reduced_form.fixed_effects import FixedEffects, apart_from, lies_within
+from reduced_form.sample import Sample
+from reduced_form.standard_errors import BiasReduced
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Each row's positive weight, and the codes of its stratum and any cluster."""
+class LeastSquares(NamedTuple):
+    """`basis` is orthonormal, and spans all regressors but the absorbed groups."""
 
-    weight: np.ndarray
-    stratum: np.ndarray
-    cluster: np.ndarray | None
-    errors: Errors
+    fixed: FixedEffects
+    basis: np.ndarray
 
-    def where(self, kept: np.ndarray) -> "Rows":
-        cluster = None if self.cluster is None else pd.factorize(self.cluster[kept])[0]
-        stratum = pd.factorize(self.stratum[kept])[0]
-        return replace(self, weight=self.weight[kept], stratum=stratum, cluster=cluster)
+    @classmethod
+    def on(cls, fixed: FixedEffects, terms: np.ndarray) -> "LeastSquares":
+        return cls(fixed, fixed.basis).including(fixed(terms))
 
-    def within_strata(self, values: np.ndarray) -> np.ndarray:
-        """Columns less their strata's means. What only rounding leaves becomes zero."""
-        shares = self.weight / np.bincount(self.stratum, self.weight)[self.stratum]
-        values = values - values[:1]
-        left = values - (_by(self.stratum, shares) @ values)[self.stratum]
-        return left * (np.abs(left).max(axis=0) > 1e-12 * np.abs(values).max(axis=0))
+    def including(self, residuals: np.ndarray) -> "LeastSquares":
+        """With further regressors, given as their residuals from this fit."""
+        further = columns.orthonormal(residuals, self.fixed.weight)
+        return self._replace(basis=np.column_stack([self.basis, further]))
 
-    def regress(self, outcome: np.ndarray, arms: np.ndarray, controls: np.ndarray) -> Regression:
-        root = np.sqrt(self.weight / self.weight.mean())[:, None]
-        y, arms, controls = (
-            root * self.within_strata(x) for x in (outcome[:, None], arms, controls)
+    @property
+    def spare(self) -> int:
+        """The residuals' degrees of freedom."""
+        rows = len(self.basis)
+        if (found := rows - (self.fixed.group.max() + 1) - self.basis.shape[1]) < 1:
+            raise InputError(f"The strata and controls leave no residual on {rows:,} rows.")
+        return int(found)
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        return apart_from(self.basis, self.fixed.demeaned(values), self.fixed.weight)
+
+    def variance(self, values: np.ndarray) -> float:
+        """Of the residuals."""
+        return float(self.fixed.weight @ self.residuals(values) ** 2 / self.spare)
+
+
+class _Slope(NamedTuple):
+    fit: LeastSquares
+    loadings: np.ndarray  # of the outcome, for the estimate
+    error_loadings: np.ndarray  # of the residuals
+    freedom: float
+
+
+class Regression:
+    """On the arms, the strata, the columns `controls` and further `factors`, for any outcome."""
+
+    def __init__(
+        self, sample: Sample, controls: np.ndarray | None = None, factors: Sequence[np.ndarray] = ()
+    ) -> None:
+        sample.refuse_lone_units()
+        self._unit, fixed = sample.unit, FixedEffects([sample.stratum, *factors], sample.weight)
+        slopes: dict[int, _Slope] = {}
+        for arms, rows in sample.comparisons():
+            inside = sample.terms * rows[:, None]
+            others = [np.delete(inside, arms, axis=1)] + ([] if controls is None else [controls])
+            if not rows.all():  # or those strata would speak of the arm by way of a third one
+                others.append(sample.terms - inside)
+            fit = LeastSquares.on(fixed, np.column_stack(others))
+            slopes |= dict(zip(arms, _slopes(sample, fit, inside[:, arms]), strict=True))
+        self._slopes = [slopes[at] for at in sorted(slopes)]
+        self.fit = self._slopes[0].fit
+
+    def effects(self, outcome: np.ndarray) -> list[Estimate]:
+        found, outcome = [], outcome - outcome[0]
+        for fit, loadings, error_loadings, freedom in self._slopes:
+            influence = np.bincount(self._unit, error_loadings * fit.residuals(outcome))
+            estimate = float(loadings @ fit.fixed.demeaned(outcome))
+            found.append(Estimate.of(Linear(estimate, influence), freedom))
+        return found
+
+
+def _slopes(sample: Sample, others: LeastSquares, terms: np.ndarray) -> list[_Slope]:
+    root, left = np.sqrt(sample.weight)[:, None], others.residuals(terms)
+    sizes = np.linalg.norm(root * others.fixed.demeaned(terms), axis=0)
+    scaled = root * left / np.where(sizes > 0, sizes, 1)
+    if np.linalg.svd(scaled, compute_uv=False).min() < columns.COLLINEAR:
+        raise InputError(
+            "The treatment does not vary apart from the strata, the controls and any other arms. "
+            "Is it constant, or is a copy of it among the controls?"
         )
-        basis, sizes = orth(_unit_length(controls), VANISHED), np.linalg.norm(arms, axis=0)
-        y, arms = (x - basis @ (basis.T @ x) for x in (y[:, 0], arms))
-        if not sizes.all() or (np.linalg.svd(arms / sizes, compute_uv=False) < VANISHED).any():
-            raise InputError(
-                "The treatment does not vary apart from the strata, the controls and any other "
-                "arms. Is it constant, or is a copy of it among the controls?"
-            )
-        count = len(y)
-        spare = count - (self.stratum.max() + 1) - basis.shape[1] - arms.shape[1]
-        if spare < 1:
-            raise InputError(f"The strata and controls leave no residual on {count:,} rows.")
-        loadings = np.linalg.pinv(arms / sizes).T / sizes
-        slopes = loadings.T @ y
-        residuals = y - arms @ slopes
-        freedom = np.full(len(slopes), float(spare))
-        if self.cluster is None:
-            influence = loadings * residuals[:, None] * np.sqrt(count / spare)
-        else:
-            clusters = self.cluster.max() + 1
-            if clusters < 3:
-                raise InputError(f"Clustered errors need at least 3 clusters, not {clusters}.")
-            if self.errors == "cr2":
-                strata = _by(self.stratum, root[:, 0]).T.toarray()
-                whole = np.column_stack([_unit_length(strata), basis, orth(arms / sizes)])
-                loadings, freedom = _bias_reduced(loadings, whole, self.cluster)
-            else:
-                loadings = loadings * np.sqrt(clusters / (clusters - 1) * (count - 1) / spare)
-                freedom[:] = clusters - 1
-            influence = _by(self.cluster, residuals) @ loadings
-        effects = [
-            Estimate.of(Linear(float(slope), each), float(degrees))
-            for slope, each, degrees in zip(slopes, influence.T, freedom, strict=True)
-        ]
-        return Regression(effects, residuals / root[:, 0], float(residuals @ residuals / spare))
-
-
-def _by(group: np.ndarray, values: np.ndarray) -> sparse.csr_array:
-    """Multiplied into columns, it sums them times `values` in each group."""
-    return sparse.csr_array((values, (group, np.arange(len(group)))))
-
-
-def _unit_length(columns: np.ndarray) -> np.ndarray:
-    return columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
-
-
-def _bias_reduced(
-    loadings: np.ndarray, basis: np.ndarray, cluster: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Bell and McCaffrey's loadings, and Satterthwaite's degrees of freedom for each column."""
-    adjusted, explained = loadings.copy(), []
-    for rows in pd.Series(cluster).groupby(cluster).indices.values():
-        directions, sizes, _ = np.linalg.svd(basis[rows], full_matrices=False)
-        left = 1 - sizes**2
-        stretch = np.where(left > 1e-9, np.maximum(left, 1e-9) ** -0.5, 0) - 1
-        adjusted[rows] += (directions * stretch) @ (directions.T @ loadings[rows])
-        explained.append(basis[rows].T @ adjusted[rows])
-    own = (_by(cluster, np.ones(len(cluster))) @ adjusted**2).T
-    parts = np.array(explained).transpose(2, 0, 1)
-    covariances = [np.diag(x) - part @ part.T for x, part in zip(own, parts, strict=True)]
-    return adjusted, np.array([np.trace(x) ** 2 / np.sum(x**2) for x in covariances])
+    fit, all_loadings = others.including(left), (root * np.linalg.pinv(scaled).T / sizes).T
+    rows, spare = len(terms), fit.spare
+    correction = BiasReduced(fit.fixed, fit.basis, sample.unit)
+    # The correction also refuses a design that gives no error, so it runs for the older ones too.
+    found = [_Slope(fit, each, *correction.corrected(each)) for each in all_loadings]
+    if sample.errors in ("hc2", "cr2"):
+        return found
+    scale, freedom = rows / spare, spare
+    if sample.clusters:  # fixed effects inside a cluster use up nothing that its score needs
+        spare += max(int(lies_within(fit.fixed.group, sample.unit).sum()) - 1, 0)
+        freedom = sample.clusters - 1
+        scale = sample.clusters / freedom * (rows - 1) / spare
+    return [_Slope(fit, each, each * np.sqrt(scale), freedom) for each in all_loadings]

@@ -1,18 +1,25 @@
 """Post-double-selection estimates of a treatment's effect (Belloni, Chernozhukov, Hansen 2014)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evaluation import InputError, columns
-from evaluation.encoding import Encoding
+from evaluation import Context, Experiment, InputError, columns, labels
+from evaluation.context import as_names
+from evaluation.errors import shortlist
+from reduced_form.balance import balance_of, confounders
+from reduced_form.controls import Controls, Selection
+from reduced_form.fixed_effects import FixedEffects
 from reduced_form.penalised.lasso import Lasso
-from reduced_form.regression import Regression
-from reduced_form.trial import Trial
+from reduced_form.regression import LeastSquares, Regression
+from reduced_form.sample import Errors, Sample, Weighting
 
-FOLDS = 10
+# The share of the treatment's variance that a control may explain without being named. It is higher
+# for those that the user insists on, such as the wave in a panel.
+SUSPECT, SUSPECT_IF_CHOSEN = 1 / 3, 0.8
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,8 +28,11 @@ class Effect:
 
     table: pd.DataFrame
     selected: list[str]  # every control in the final regression
+    reasons: dict[str, list[str]]  # what each of those predicts
     lassos: dict[str, Lasso]  # for the outcome, and then for each arm
     variance_left: float  # the residual variance, as a share of that with no controls
+    outcome: str
+    control_arm: str  # empty for doses
     rows: int
     clusters: int | None
     errors: str
@@ -44,89 +54,171 @@ class Effect:
     def conf_int(self) -> tuple[Any, Any]:
         return self.table["lower"].squeeze(), self.table["upper"].squeeze()
 
+    @property
+    def description(self) -> str:
+        against = f", against {self.control_arm}" if self.control_arm else ""
+        clusters = f" in {self.clusters:,} clusters" if self.clusters else ""
+        return f"Effects on '{self.outcome}'{against}, from {self.rows:,} rows{clusters}."
+
     def __repr__(self) -> str:
         table = self.table.to_string(float_format="{:.4g}".format, index_names=False)
-        lines = [table, f"Controls: {', '.join(self.selected) or 'none'}"]
+        lines = [self.description, table, f"Controls: {', '.join(self.selected) or 'none'}"]
         return "\n".join(lines + [f"Warning: {each}" for each in self.warnings])
 
 
 def double_selection(
     frame: pd.DataFrame, *, penalty: str | float = "plugin", seed: int = 0, **roles: Any
 ) -> Effect:
-    """OLS with the controls that predict the outcome or an arm. `roles` are those of `Trial`.
+    """The average effect, by least squares with the controls that predict the outcome or an arm.
 
+    `roles` are `controls`, `always`, `baseline`, `errors`, `weighting`, and those of `Experiment`.
     The lassos start from what `strata` and `baseline` leave; `always` joins whatever they select.
     """
-    return estimate_effect(Trial(frame, **roles), penalty, seed)
-
-
-def estimate_effect(trial: Trial, penalty: str | float | None, seed: int) -> Effect:
-    """With `penalty=None` nothing is selected, and there are no controls at all."""
-    if trial.arms.columns.empty:
-        raise InputError("Name the treatment's column.")
-    arms, rows = trial.arms.to_numpy(), trial.rows
-    found = bare = rows.regress(trial.outcome, arms, arms[:, :0])
-    controls = pd.DataFrame()
-    lassos: dict[str, Lasso] = {}
-    if penalty is not None:
-        targets = {"outcome": trial.outcome} | {
-            f"arm {x}": trial.arms[x].to_numpy() for x in trial.arms.columns
-        }
-        controls, lassos = select_controls(trial, targets, penalty, seed)
-        found = rows.regress(trial.outcome, arms, controls.to_numpy())
-    left = found.residual_variance / bare.residual_variance if bare.residual_variance else 1
-    table = _table(found).set_axis(trial.arms.columns.rename("arm"))
-    sample = len(trial.frame), trial.clusters, rows.errors
-    return Effect(table, list(controls.columns), lassos, left, *sample, trial.warnings)
-
-
-def select_controls(
-    trial: Trial, targets: dict[str, np.ndarray], penalty: str | float, seed: int
-) -> tuple[pd.DataFrame, dict[str, Lasso]]:
-    """The terms that predict any target, with those that always stay; and each target's lasso."""
-    given = list(dict.fromkeys([*trial.baseline, *trial.controls, *trial.always]))
-    encoding, rows = Encoding.of(trial.frame, given), trial.rows
-    terms = pd.DataFrame(rows.within_strata(encoding(trial.frame)), columns=encoding.names)
-    sources = pd.Series(encoding.sources, encoding.names, dtype=object)
-    kept = sources.isin([*trial.baseline, *trial.always])
-    lassos = {}
-    for name, target in targets.items() if trial.controls else ():
-        free = list(sources.index[sources.isin(trial.baseline)])
-        lasso = Lasso(penalty, unpenalised=free, cv=FOLDS, random_state=seed)
-        lassos[name] = lasso.fit(terms, rows.within_strata(target), rows.weight, rows.cluster)
-        kept |= sources.index.isin(lasso.selected_)
-    return terms[sources[kept].map(given.index).sort_values(kind="stable").index], lassos
+    return Analysis(frame, **roles).effect(penalty, seed)
 
 
 def balance_table(frame: pd.DataFrame, **roles: Any) -> pd.DataFrame:
     """Each control's difference between an arm and the control arm, on the rows that have it."""
-    return balance_of(Trial(frame, **roles))
+    return Analysis(frame, **roles).balance()
 
 
-def balance_of(trial: Trial) -> pd.DataFrame:
-    encoding = Encoding.of(trial.frame, [*trial.baseline, *trial.always, *trial.controls])
-    found, arms = [], trial.arms.to_numpy()
-    for name, values in zip(encoding.names, encoding(trial.frame).T, strict=True):
-        known = np.ones(len(values), dtype=bool)
-        if name in encoding.fills:
-            known = ~np.isnan(columns.numbers_with_gaps(trial.frame, name))
-        if not known.any():
-            continue
-        rows, values, own = trial.rows.where(known), values[known], arms[known]
-        try:
-            differences = _table(rows.regress(values, own, own[:, :0]))
-        except InputError:  # it is known in only one arm, which its `missing` row shows
-            continue
-        untreated = rows.weight * ~own.any(axis=1)
-        mean = np.average(values, weights=untreated) if untreated.any() else np.nan
-        deviation = np.sqrt(np.cov(values, aweights=rows.weight, bias=True)) or np.inf
-        for arm, row in zip(trial.arms.columns, differences.to_dict("records"), strict=True):
-            gap = row["estimate"], row["std_error"], row["p_value"], row["estimate"] / deviation
-            found.append((name, arm, int(known.sum()), mean, *gap))
-    names = ["control", "arm", "rows", "control_mean", "difference", "std_error", "p_value"]
-    return pd.DataFrame(found, columns=[*names, "standardised_difference"])
+class Analysis:
+    """An experiment's rows with an outcome, and their controls. A pilot may have no treatment."""
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        *,
+        controls: str | Sequence[str] = (),
+        always: str | Sequence[str] = (),
+        baseline: str | Sequence[str] = (),
+        errors: Errors | None = None,
+        weighting: Weighting = "people",
+        **roles: Any,
+    ) -> None:
+        lost = np.isnan(columns.numbers_with_gaps(frame, roles["outcome"]))
+        # A row that is left out anyway need not say where it belongs.
+        design = [x for key in ("treatment", "cluster", "strata") for x in as_names(roles.get(key))]
+        unused = lost | (columns.weights(frame, roles.get("weights")) == 0)
+        unplaced = unused & ~columns.known(frame, design)
+        if lost.all():
+            raise InputError(f"No row has an outcome in '{roles['outcome']}'.")
+        kind: Any = Experiment if roles.get("treatment") else Context
+        self.context = context = kind(frame[~unplaced] if unplaced.any() else frame, **roles)
+        self.controls = Controls(context, controls, always, baseline)
+        self.sample = Sample(context, ~np.isnan(context.outcome), errors, weighting)
+        self._left_out = _missing_outcomes(context, int(np.sum(unplaced & lost)))
+        self._bare: Regression | None = None
+
+    def balance(self) -> pd.DataFrame:
+        return balance_of(self.sample, self.controls.columns)
+
+    def effect(self, penalty: str | float | None, seed: int) -> Effect:
+        """With `penalty=None` nothing is selected, and there are no controls at all."""
+        if not self.sample.names:
+            raise InputError("Name the treatment's column.")
+        sample, warnings = self.sample, list(self._left_out)
+        found = bare = self._bare = self._bare or Regression(sample)
+        chosen = Selection(pd.DataFrame(), [], {}, {}, {})
+        if penalty is not None:
+            sample, chosen = self._selection(penalty, seed, warnings)
+            warnings += self._near_copies(sample, chosen)
+            bare = bare if sample is self.sample else Regression(sample)
+            found = bare
+            if chosen.reasons:
+                found = Regression(sample, chosen.terms.to_numpy(), list(chosen.factors.values()))
+        outcome = self.context.outcome[sample.used]
+        rows = [(x.estimate, x.std_error, *x.conf_int, x.p_value) for x in found.effects(outcome)]
+        header = ["estimate", "std_error", "lower", "upper", "p_value"]
+        before = bare.fit.variance(outcome)
+        return Effect(
+            table=pd.DataFrame(rows, pd.Index(sample.names, name="arm"), header),
+            selected=list(chosen.reasons),
+            reasons=chosen.reasons,
+            lassos=chosen.lassos,
+            variance_left=found.fit.variance(outcome) / before if before else 1,
+            outcome=str(self.context.roles.outcome),
+            control_arm=self.context.control_name,
+            rows=len(outcome),
+            clusters=sample.clusters,
+            errors=sample.errors,
+            warnings=warnings + _uncompared(sample),
+        )
+
+    def _selection(
+        self, penalty: str | float, seed: int, warnings: list[str]
+    ) -> tuple[Sample, Selection]:
+        """Filling in a control that confounds would leave those rows confounded, so they go."""
+
+        def select(sample: Sample) -> Selection:
+            arms = {f"arm {x}": y for x, y in zip(sample.names, sample.terms.T, strict=True)}
+            targets = {"outcome": self.context.outcome[sample.used], **arms}
+            return self.controls.select(sample, targets, penalty, seed)
+
+        sample, frame = self.sample, self.context.frame
+        chosen = select(sample)
+        names = confounders(sample, list(dict.fromkeys(chosen.sources)))
+        names += [x for x in chosen.factors if set(chosen.reasons[x]) - {"outcome"}]
+        complete = columns.known(frame, names)[sample.used]
+        if complete.all():
+            return sample, chosen
+        listed = shortlist(f"'{x}'" for x in names if frame[x][sample.used].isna().any())
+        warnings.append(
+            f"{np.sum(~complete):,} rows are left out because they lack {listed}, in which the "
+            "arms clearly differ. Filling it in would bias the effect."
+        )
+        sample = sample.where(complete)
+        return sample, select(sample)
+
+    def _near_copies(self, sample: Sample, chosen: Selection) -> list[str]:
+        """Warnings for the controls that nearly determine the treatment. A copy is refused."""
+        strata, sources = FixedEffects([sample.stratum], sample.weight), np.array(chosen.sources)
+        terms, nothing = chosen.terms.to_numpy(), sample.terms[:, :0]
+        total, found = sample.weight @ strata(sample.terms) ** 2, []
+        for name in dict.fromkeys([*chosen.factors, *chosen.sources]):
+            if name in chosen.factors:
+                fixed = FixedEffects([sample.stratum, chosen.factors[name]], sample.weight)
+                fit = LeastSquares.on(fixed, nothing)
+            else:
+                fit = LeastSquares.on(strata, terms[:, sources == name])
+            explained = 1 - np.min(sample.weight @ fit.residuals(sample.terms) ** 2 / total)
+            if explained > 1 - 1e-12:
+                raise InputError(
+                    f"The treatment has a copy of it among the controls: '{name}' determines it. "
+                    "Leave that column out."
+                )
+            insisted = name in (*self.controls.always, *self.controls.baseline)
+            if explained > (SUSPECT_IF_CHOSEN if insisted else SUSPECT):
+                found.append(
+                    f"The control '{name}' explains {explained:.0%} of the treatment's variance. "
+                    "If the treatment affects it, as with take-up, the estimate is wrong: leave it "
+                    "out of the controls, or list it in after_treatment."
+                )
+        return found
 
 
-def _table(found: Regression) -> pd.DataFrame:
-    rows = [(x.estimate, x.std_error, *x.conf_int, x.p_value) for x in found.effects]
-    return pd.DataFrame(rows, columns=["estimate", "std_error", "lower", "upper", "p_value"])
+def _missing_outcomes(context: Context, unplaced: int) -> list[str]:
+    lost = np.isnan(context.outcome)
+    if not (lost.any() or unplaced):
+        return []
+    counts = [
+        f"{count:,} with {name} = {key}"
+        for name in as_names(context.roles.treatment)
+        for key, count in zip(
+            *np.unique(labels.keys(context.frame[name][lost]), return_counts=True), strict=True
+        )
+    ]
+    if unplaced:
+        counts.append(f"{unplaced:,} that also lack their arm, cluster or stratum")
+    return [
+        f"{lost.sum() + unplaced:,} rows have no outcome and are left out: {shortlist(counts, 13)}."
+    ]
+
+
+def _uncompared(sample: Sample) -> list[str]:
+    return [
+        f"The effect of {shortlist(repr(sample.names[at]) for at in arms)} is that in the strata "
+        f"which hold both it and the control arm. The others have {np.sum(~rows):,} of the rows."
+        for arms, rows in sample.comparisons()
+        if not rows.all()
+    ]

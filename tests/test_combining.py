@@ -92,10 +92,12 @@ def test_each_context_is_left_out_in_turn_and_pooled(write, tmp_path):  # noqa: 
     done = invoke("study", write(text + AVERAGE, frame), "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     parts = []
-    for _, target in frame.groupby("province"):
+    for name, target in frame.groupby("province"):
         others = experiment(frame.drop(target.index), strata="province")
         rule = Rule.from_method(StratumEffects(["age", "male"]).fit(Evidence([others]), COST))
-        found = contrast(rule, Rule.nobody(), experiment(target, cluster="village"), COST)
+        rules = dpsjax.load_rules(tmp_path / f"contexts/{name}").rules | {"cells": rule}
+        found = compare(rules, experiment(target, cluster="village"), COST)
+        found = found.contrast("cells", "nobody")
         parts.append(np.multiply([found.estimate, found.std_error], len(target) / len(frame)))
     pooled, (estimates, errors) = results(tmp_path)["methods"]["cells"], np.transpose(parts)
     assert_allclose(

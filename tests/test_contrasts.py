@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.tree import DecisionTreeRegressor
 
-from benchmarks import coverage, progresa
+from benchmarks import progresa
+from benchmarks.coverage import contrasts as coverage
 from evaluation import Cost, Evidence, InputError, Rule, compare, contrast, model_confidence_set
 from reduced_form import StratumEffects
 from tests import peer
@@ -14,6 +17,7 @@ from tests.trials import COST, experiment, trial
 FRAME = trial()
 TEENS, GIRLS = Rule.where("age >= 13"), Rule.where("male == 0")
 EVERYONE, NOBODY = Rule.everyone(), Rule.nobody()
+papers = functools.partial(contrast, estimator="paper")
 
 
 def contributions(frame):
@@ -52,15 +56,15 @@ def test_progresa(progresa_data, cluster, errors):
     fitted = StratumEffects(["age", "male"]).fit(Evidence([whole]), COST)
     assert fitted.table.query("gain >= 0").index.tolist() == [(14, 0), (14, 1), (16, 0)]
     rule = Rule.from_method(fitted)
-    found = [contrast(EVERYONE, NOBODY, whole)]
-    found += [contrast(rule, other, whole, COST) for other in (EVERYONE, NOBODY)]
+    found = [papers(EVERYONE, NOBODY, whole)]
+    found += [papers(rule, other, whole, COST) for other in (EVERYONE, NOBODY)]
     assert_allclose([x.estimate for x in found], [0.03978825, 0.07465552, -0.00042726], atol=1e-8)
     assert_allclose([x.std_error for x in found], errors, atol=1e-8)
 
 
 def test_proposition_1_with_unequal_propensities_and_weights():
     frame = FRAME.assign(chance=np.where(FRAME.male, 0.4, 0.7))
-    found = contrast(TEENS, GIRLS, experiment(frame, propensity="chance", weights="weight"), COST)
+    found = papers(TEENS, GIRLS, experiment(frame, propensity="chance", weights="weight"), COST)
     x, means, variance = contributions(frame), [], 0
     for weight in frame.treated / frame.chance, (1 - frame.treated) / (1 - frame.chance):
         weight = weight * frame.weight
@@ -75,7 +79,7 @@ def test_clustered_errors_against_the_matrix_formula(both_arms, weights):
     frame = trial(villages=12)
     if both_arms:
         frame["treated"] = np.random.default_rng(1).binomial(1, 0.4, len(frame))
-    found = contrast(TEENS, GIRLS, experiment(frame, cluster="village", weights=weights), COST)
+    found = papers(TEENS, GIRLS, experiment(frame, cluster="village", weights=weights), COST)
     expected = cr2(frame, contributions(frame), frame.weight if weights else np.ones(len(frame)))
     assert_allclose([found.estimate, found.std_error], expected[:2], rtol=1e-10)
 
@@ -91,7 +95,7 @@ def test_the_interval_uses_satterthwaites_degrees_of_freedom():
 
 def test_strata_against_the_textbook_formula():
     frame = trial(200).query("treated == 0 or province != 1 or male").assign(x=contributions)
-    found = contrast(TEENS, GIRLS, experiment(frame, strata="province"), COST)
+    found = papers(TEENS, GIRLS, experiment(frame, strata="province"), COST)
     cells = frame.groupby(["province", "treated"]).x
     share = frame.province.value_counts(normalize=True)
     effects = cells.mean().unstack().diff(axis=1)[1]
@@ -148,11 +152,11 @@ def test_the_joint_covariance_gives_every_pairs_error():
     assert len(found.contrasts) == 6
 
 
-def test_missing_outcomes_are_dropped_counted_and_bounded():
+def test_in_the_papers_formula_missing_outcomes_are_dropped_counted_and_bounded():
     lost = (FRAME.child % 10 == 0) | ((FRAME.child % 10 == 1) & (FRAME.treated == 1))
     frame = FRAME.assign(enrolled=FRAME.enrolled.mask(lost))
     found, complete = (
-        contrast(TEENS, GIRLS, experiment(each, strata="province"), COST)
+        papers(TEENS, GIRLS, experiment(each, strata="province"), COST)
         for each in (frame, frame.dropna())
     )
     assert (found.estimate, found.std_error) == (complete.estimate, complete.std_error)
@@ -161,16 +165,18 @@ def test_missing_outcomes_are_dropped_counted_and_bounded():
     helps = ((frame.age >= 13) * 1 - (frame.male == 0)) * (2 * frame.treated - 1) > 0
     for bound, fill in zip(found.bounds, (~helps, helps), strict=True):
         filled = frame.assign(enrolled=frame.enrolled.fillna(fill * 1.0))
-        extreme = contrast(TEENS, GIRLS, experiment(filled, strata="province"), COST)
+        extreme = papers(TEENS, GIRLS, experiment(filled, strata="province"), COST)
         assert bound == pytest.approx(extreme.estimate)
 
 
 @pytest.mark.parametrize("regressor", [None, DecisionTreeRegressor(min_samples_leaf=20)])
-def test_adjustment_removes_explained_noise_and_keeps_the_truth(regressor):
+@pytest.mark.parametrize("estimator", ["default", "paper"])
+def test_adjustment_removes_explained_noise_and_keeps_the_truth(regressor, estimator):
     noise = np.random.default_rng(0).normal(0, 0.1, len(FRAME))
     frame = FRAME.assign(enrolled=FRAME.age + FRAME.treated + noise)
-    plain = contrast(TEENS, NOBODY, experiment(frame))
-    found = contrast(TEENS, NOBODY, experiment(frame), adjust=["age"], regressor=regressor)
+    plain = papers(TEENS, NOBODY, experiment(frame))
+    options = {"adjust": ["age"], "regressor": regressor, "estimator": estimator}
+    found = contrast(TEENS, NOBODY, experiment(frame), **options)
     assert found.std_error < plain.std_error / 10
     assert found.estimate == pytest.approx(4 / 11, abs=3 * found.std_error)
 

@@ -30,7 +30,9 @@ ROLES = {"outcome": "enrolled", "treatment": "treated"}
 def test_against_hdm(name, always):
     frame, cases = peer.table(name), peer.output(name)["rlassoEffect"]
     expected = cases["double_selection_I3" if always else "double_selection"]
-    found = double_selection(frame, outcome="y", treatment="d", controls="x*", always=always)
+    roles = {"outcome": "y", "treatment": "d", "controls": "x*", "always": always}
+    found = double_selection(frame, **roles, errors="hc1")
+    assert double_selection(frame, **roles).estimate == found.estimate
     assert found.selected == expected["selected"]
     assert found.estimate == pytest.approx(expected["estimate"], abs=1e-10)
     spare = len(frame) - len(found.selected) - 2  # hdm counts one more
@@ -40,9 +42,10 @@ def test_against_hdm(name, always):
 
 
 @pytest.mark.parametrize("cluster", [None, "village"])
-def test_arms_strata_and_weights_against_statsmodels(cluster):
+def test_the_classical_regression_with_arms_strata_and_weights_against_statsmodels(cluster):
     frame = FRAME.assign(arm=np.array(["none", "cash", "books"])[FRAME.village // 4 % 3])
     roles = {"strata": "province", "always": "age", "baseline": "male", "weights": "weight"}
+    roles |= {"weighting": "precision", "errors": "cr1" if cluster else "hc1"}
     found = double_selection(
         frame, outcome="enrolled", treatment="arm", control_arm="none", cluster=cluster, **roles
     )
@@ -94,7 +97,7 @@ def test_gaps_text_constants_and_an_empty_selection():
 def test_the_balance_table():
     frame = FRAME.assign(age=FRAME.age.mask(FRAME.child % 5 == 0))
     found = balance_table(frame, **ROLES, controls=["age", "male"]).set_index("control")
-    expected = smf.ols("age ~ treated", frame).fit(cov_type="HC1")
+    expected = smf.ols("age ~ treated", frame).fit(cov_type="HC2")
     assert list(found.index) == ["age", "male", "missing age"]
     row = found.loc["age", ["control_mean", "difference", "std_error"]].astype(float)
     assert_allclose(row, [*expected.params, expected.bse["treated"]])
@@ -196,7 +199,7 @@ def test_a_pilot_gives_the_design():
     frame = pd.DataFrame({"village": cluster, "x": generator.normal(size=20_000)})
     frame["y"] = 2 * frame.x + generator.normal(size=2000)[cluster] + generator.normal(0, 2, 20_000)
     found = from_pilot(frame, outcome="y", controls="x", cluster="village")
-    assert_allclose(found, [3, 4 / 9, 10, 0.2], rtol=0.07)
+    assert_allclose(found, [3, 4 / 9, 10, 0.2, 0, 0.5], rtol=0.07)
 
 
 def test_the_power_command():

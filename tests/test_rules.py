@@ -168,7 +168,9 @@ def test_seen_outcomes_are_left_out_and_the_rest_reweighted():
     seen = both.village.astype(str).isin(found.set_aside.clusters)
     both.loc[seen, "enrolled"] = 1000
     kept = both[~seen].eval("weight = 1 + 2 / 3 * (treated == 0) * (village < 100)")
-    expected = experiment(kept, weights="weight", propensity=0.5)
+    expected = experiment(
+        kept, weights="weight", strata="province", cluster="village", propensity=0.5
+    )
     judged = found.evaluate(experiment(both, propensity=0.5, **ROLES))
     assert judged.welfare["a"] == pytest.approx(
         contrast(found.rules["a"], Rule.nobody(), expected, COST).estimate

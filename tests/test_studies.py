@@ -86,7 +86,7 @@ def test_recommend_before_any_experiment_then_evaluate_on_further_people(write, 
     assert done.returncode == 0, done.stderr
     found, seen = results(tmp_path / "judged"), dpsjax.load_rules(plan).set_aside.clusters
     kept = both[~both.village.astype(str).isin(seen)].eval("weight = 1 + (village < 100)")
-    rules = {"teens": Rule.where("age >= 13")}
+    rules = dpsjax.load_rules(plan).rules | {"teens": Rule.where("age >= 13")}
     expected = compare(rules, experiment(kept, cluster="village", weights="weight"), COST)
     row = next(x for x in found["contrasts"] if (x["left"], x["right"]) == ("teens", "nobody"))
     assert len(seen) == 20
@@ -129,8 +129,9 @@ def test_frozen_rules_hold_against_edits_and_reruns(write, tmp_path):
 
 
 def test_a_rerun_keeps_the_old_rules_and_mixes_nothing(write, tmp_path):
-    first = dpsjax.run_study(write(), tmp_path / "out")
-    second = dpsjax.run_study(write(), tmp_path / "out", only=["teens"])
+    study = write(STUDY + '[evaluation]\nestimator = "paper"')
+    first = dpsjax.run_study(study, tmp_path / "out")
+    second = dpsjax.run_study(study, tmp_path / "out", only=["teens"])
     assert not list(tmp_path.glob("out/[rt]*s/cells*"))
     assert "cells" in dpsjax.load_rules(tmp_path / f"out/rules-{first.sha256[:12]}").rules
     assert second.comparison.welfare["teens"] == first.comparison.welfare["teens"]
@@ -145,7 +146,7 @@ def test_one_failure_keeps_the_other_results(write, tmp_path):
     assert done.stderr.startswith("Error: the method 'teens' failed: The table has no column 'aeg'")
     found = results(tmp_path / "out")
     assert (set(found["methods"]), set(found["failures"])) == (
-        {"cells", "everyone", "nobody"},
+        {"cells", "everyone", "nobody", "random"},
         {"teens"},
     )
 

@@ -6,25 +6,25 @@ from typing import Any
 from dpsjax.commands.progress import showing_progress
 from dpsjax.report.effect import MODELS, effect_report, side_by_side
 from dpsjax.report.output import describe_run, write_report
-from dpsjax.studies.reading import Reader, prepared, words_in
-from dpsjax.studies.schema import DataSettings, EffectFile
+from dpsjax.studies.reading import Reader, filtered, words_in
+from dpsjax.studies.schema import EffectFile
 from evaluation import InputError, read_table
 from evaluation.context import as_names
-from reduced_form.selection import balance_of, estimate_effect
-from reduced_form.trial import Trial
+from reduced_form.selection import Analysis
 
 
-def effect(source: Path, out: Path, seed: int | None, where: str | None, **options: Any) -> None:
-    """`source` is a table or a study file, whose keys the options replace."""
+def effect(source: Path, out: Path, seed: int | None, where: list[str], **options: Any) -> None:
+    """`source` is a table or a study file, whose keys the options replace. Filters add up."""
     given = {key: value for key, value in options.items() if value not in (None, [], False)}
     reading: dict[str, Any] = {key: given.pop(key) for key in ("sheet", "decimal") if key in given}
-    words = set(words_in([given, where]))
+    words, filters = set(words_in([given, where])), list(where)
     if source.suffix.lower() == ".toml":
         reader = Reader(source, EffectFile)
         file, inputs = reader.file, reader.inputs
         given = dict(file.columns) | dict(file.effect) | given
         reader.words |= words
         frame = reader.data(file.data.model_copy(update=reading), [given["cluster"]])
+        filters[:0] = as_names(file.data.where)
         seed, simulated = file.seed if seed is None else seed, file.data.simulated
     else:
         frame, inputs = (
@@ -40,24 +40,23 @@ def effect(source: Path, out: Path, seed: int | None, where: str | None, **optio
         raise InputError(f"The penalty is plugin, cv or bic, not '{penalty}'.")
     given.pop("id", None)
     out.mkdir(parents=True, exist_ok=True)
-    trial = Trial(prepared(frame, DataSettings(path="", where=where)), **given)
+    analysis = Analysis(filtered(frame, where), **given)
 
-    models, warnings = {}, trial.warnings
-    shown = (
-        ["none", "plugin", "cv"]
-        if trial.controls
-        else ["none"] * bool(trial.always or trial.baseline)
-    )
+    controls, models, left_out = analysis.controls, {}, []
+    shown = ["none", "plugin", "cv"] if controls.candidates else []
+    if controls.always or controls.baseline:
+        shown.insert(0, "none")
     with showing_progress() as bar:
         for name in dict.fromkeys([*shown, penalty]):
             bar.stage(MODELS[name])
             try:
-                models[name] = estimate_effect(trial, None if name == "none" else name, seed)
+                models[name] = analysis.effect(None if name == "none" else name, seed)
             except InputError as error:
                 if name in ("none", penalty):
                     raise
-                warnings.append(f"The {MODELS[name]} model is left out: {error}")
-        report = effect_report(models, penalty, balance_of(trial), warnings, simulated)
+                left_out.append(f"The {MODELS[name]} model is left out: {error}")
+        warnings = models[penalty].warnings + left_out
+        report = effect_report(models, penalty, analysis.balance(), filters, warnings, simulated)
         write_report(report, describe_run("effect", seed, inputs, simulated), out, inputs)
     table = side_by_side(models).to_string(index=False, float_format="{:.4f}".format)
     lines = ["Simulated data."] * simulated + [*report.headlines, "", table, ""]

@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from dpsjax.studies.frozen import load_rules
-from dpsjax.studies.reading import words_in
+from dpsjax.studies.reading import filtered, words_in
 from dpsjax.studies.study import Study
 from evaluation import InputError, Rule, read_table
+from evaluation.context import as_names
 from evaluation.errors import suggestion
-from reduced_form.power import Pilot, from_pilot, from_rules, minimum_detectable_effect, sample_size
+from reduced_form.power import from_pilot, from_rules, minimum_detectable_effect, sample_size
+
+TYPICAL_CV = 0.7  # to show what unequal clusters would cost
 
 
 def power(
@@ -23,30 +26,52 @@ def power(
         raise InputError("Give --n for the detectable effect, or --effect for the sample.")
     if bool(pilot) != bool(roles["outcome"]):
         raise InputError("--pilot and --outcome go together.")
-    design = (
-        from_pilot(read_table(pilot, names=set(words_in(roles))), **roles)._asdict()
-        if pilot
-        else {}
-    )
-    if any(contrast):
-        design = _of_rules(*contrast)._asdict()
-    design |= {key: value for key, value in options.items() if value is not None}
-    if (design.get("cluster_size", 1) > 1) != ("icc" in design) and not (pilot or any(contrast)):
+    if pilot and any(contrast):
+        raise InputError("Give either --pilot, or --study, --rules and --pair.")
+    for name in [name for name, given in roles.items() if given and not pilot]:
+        raise InputError(f"--{name.replace('_', '-')} describes a pilot, so it needs --pilot.")
+    given = {key: value for key, value in options.items() if value is not None}
+    design = {"share_treated": 0.5}
+    if pilot:
+        design |= _of_pilot(pilot, **roles)
+    elif any(contrast):
+        design |= _of_rules(*contrast)
+    elif (given.get("cluster_size", 1) > 1) != ("icc" in given):
         raise InputError("--cluster-size and --icc go together.")
+    elif "cluster_cv" in given and "icc" not in given:
+        raise InputError("--cluster-cv needs --cluster-size and --icc.")
+    design |= given
+    print(_finding(n, effect, design))
+    print("Assumed: " + ", ".join(f"{key} = {value:.4g}" for key, value in design.items()))
+    if "cluster_size" in given and not (design.get("cluster_cv") or "cluster_cv" in given):
+        print(
+            "That is for clusters of equal size. Villages and schools seldom are: give "
+            f"--cluster-cv, their standard deviation in size over their mean. Were it {TYPICAL_CV}:"
+        )
+        print(_finding(n, effect, design | {"cluster_cv": TYPICAL_CV}))
+
+
+def _finding(n: int | None, effect: float | None, design: dict[str, float]) -> str:
     people = sample_size(effect or 0, **design) if n is None else n
     found = minimum_detectable_effect(people, **design)
     size = design.get("cluster_size", 1)
     clusters = f" in {people / size:,.0f} clusters" if size > 1 else ""
     unit = "" if "std_dev" in design else " standard deviations"
-    print(f"With {people:,} people{clusters}, the minimum detectable effect is {found:.4g}{unit}.")
-    print("Assumed: " + ", ".join(f"{key} = {value:.4g}" for key, value in design.items()))
+    return f"With {people:,} people{clusters}, the minimum detectable effect is {found:.4g}{unit}."
 
 
-def _of_rules(file: Path | None, folder: Path | None, pair: list[str] | None) -> Pilot:
+def _of_pilot(path: Path, where: list[str], **roles: Any) -> dict[str, float]:
+    frame = read_table(path, names=set(words_in([roles, where])), ids=as_names(roles["cluster"]))
+    return from_pilot(filtered(frame, where), **roles)._asdict()
+
+
+def _of_rules(file: Path | None, folder: Path | None, pair: list[str] | None) -> dict[str, float]:
     if not (file and folder and pair and len(pair) == 2):
         raise InputError("A contrast needs --study, --rules, and --pair with two names.")
-    frozen = load_rules(folder)
+    frozen, study = load_rules(folder), Study(file)
     rules = {"everyone": Rule.everyone(), "nobody": Rule.nobody(), **frozen.rules}
     for name in set(pair) - rules.keys():
         raise InputError(f"{folder} has no rule '{name}'. {suggestion(name, rules)}")
-    return from_rules(rules[pair[0]], rules[pair[1]], Study(file).target(), frozen.cost)
+    left, right = rules[pair[0]], rules[pair[1]]
+    estimator = study.file.evaluation.estimator
+    return from_rules(left, right, study.target(), frozen.cost, estimator=estimator)._asdict()

@@ -39,7 +39,7 @@ def pooled_report(found: PooledFindings) -> Report:
         warnings=warnings,
         parts=[
             study_figures.welfare(ranked, comparison.level, found.simulated),
-            Table("ranking", "The pooled ranking", ranked.drop(columns=["lower", "upper"])),
+            Table("ranking", "The pooled ranking", ranking.shown(ranked, ["lower", "upper"])),
             Table("by_context", "Welfare in each context", with_index(found.by_context), note),
             *ranking.cost_thresholds(comparison, found.simulated),
             Table("contrasts", "All pairs", comparison.contrasts, folded=True),
@@ -49,6 +49,7 @@ def pooled_report(found: PooledFindings) -> Report:
             "methods": ranked.set_index("rule").to_dict("index"),
             "contrasts": comparison.contrasts.to_dict("records"),
             "confidence_set": comparison.confidence_set.included,
+            "budget": ranking.budget_of(comparison),
             "descriptive": True,
             "contexts": found.by_context.to_dict("index"),
             "unsupported": unsupported,

@@ -11,41 +11,52 @@ from reduced_form import plot_cross_validation, plot_path
 from reduced_form.selection import Effect
 
 MODELS = {"none": "no controls", "plugin": "plug-in", "cv": "cross-validated", "bic": "BIC"}
-ERRORS = {"hc1": "robust (HC1)", "cr1": "clustered (CR1)", "cr2": "clustered (CR2)"}
+ERRORS = {
+    "hc2": "robust (HC2), with Satterthwaite's degrees of freedom",
+    "cr2": "clustered (CR2), with Satterthwaite's degrees of freedom",
+    "hc1": "robust (HC1)",
+    "cr1": "clustered (CR1)",
+}
 
 
 def effect_report(
     models: dict[str, Effect],
     chosen: str,
     balance: pd.DataFrame,
+    filters: list[str],
     warnings: list[str],
     simulated: bool,
 ) -> Report:
     effect = models[chosen]
     note = (
-        f"Standard errors are {ERRORS[effect.errors]}. Every model has any strata's fixed effects. "
-        "The variance left is the residual's, as a share of that with no controls."
+        f"{effect.description} Standard errors are {ERRORS[effect.errors]}. Every model has any "
+        "strata's fixed effects. The variance left is the residual's, as a share of that with no "
+        "controls."
     )
     parts: list[Table | Picture | Section] = [
-        Table("effect", "The effect", side_by_side(models), note)
+        Table("effect", f"The effect on {effect.outcome}", side_by_side(models), note)
     ]
+    if not balance.empty or effect.selected:
+        parts.append(Table("controls", "Why each control is in the regression", _reasons(models)))
     if not balance.empty:
         note = "Differences are within strata, among the rows that have the control and an outcome."
         parts += [
-            Table("controls", "Why each control is in the regression", _reasons(models)),
             Table("balance", "Balance between the arms", balance, note),
             *_searches(models, simulated),
         ]
     return Report(
-        title="The treatment's effect",
-        headlines=headlines(effect, chosen),
+        title=f"The treatment's effect on {effect.outcome}",
+        headlines=headlines(effect, chosen, filters),
         warnings=warnings,
         parts=parts,
         appendix=[],
         results={
             **_results(effect),
             "penalty": chosen,
-            "rows": effect.rows,
+            "outcome": effect.outcome,
+            "arms": list(effect.table.index),
+            "control_arm": effect.control_arm,
+            "where": filters,
             "clusters": effect.clusters,
             "errors": effect.errors,
             "models": {name: _results(each) for name, each in models.items()},
@@ -54,23 +65,30 @@ def effect_report(
     )
 
 
-def headlines(effect: Effect, chosen: str) -> list[str]:
+def headlines(effect: Effect, chosen: str, filters: list[str]) -> list[str]:
+    against = f", against {effect.control_arm}," if effect.control_arm else ""
     lines = [
-        f"The effect of '{arm}' is {number(row['estimate'])} (standard error "
-        f"{number(row['std_error'])}; 95% interval {number(row['lower'])} to "
+        f"The effect of '{arm}' on '{effect.outcome}'{against} is {number(row['estimate'])} "
+        f"(standard error {number(row['std_error'])}; 95% interval {number(row['lower'])} to "
         f"{number(row['upper'])})."
         for arm, row in effect.table.iterrows()
     ]
     clusters = f" in {effect.clusters:,} clusters" if effect.clusters else ""
     how = f", under the {MODELS[chosen]} penalty" * bool(effect.lassos)
     controls = f"{len(effect.selected)} control{'s' * (len(effect.selected) != 1)}"
-    return [" ".join(lines), f"It rests on {effect.rows:,} rows{clusters} and {controls}{how}."]
+    basis = f"It rests on {effect.rows:,} rows{clusters} and {controls}{how}."
+    if filters:
+        basis += f" The rows are those where {', and '.join(filters)}."
+    return [" ".join(lines), basis]
 
 
 def side_by_side(models: dict[str, Effect]) -> pd.DataFrame:
     tables = [
         each.table.reset_index().assign(
-            controls=len(each.selected), variance_left=each.variance_left
+            outcome=each.outcome,
+            rows=each.rows,
+            controls=len(each.selected),
+            variance_left=each.variance_left,
         )
         for each in models.values()
     ]
@@ -82,12 +100,13 @@ def side_by_side(models: dict[str, Effect]) -> pd.DataFrame:
 def _results(effect: Effect) -> dict[str, object]:
     several = len(effect.table) > 1
     found = {str(name): dict(x) if several else x.iloc[0] for name, x in effect.table.items()}
-    return {**found, "selected": effect.selected, "variance_left": effect.variance_left}
+    about = {"rows": effect.rows, "selected": effect.selected}
+    return {**found, **about, "variance_left": effect.variance_left}
 
 
 def _reasons(models: dict[str, Effect]) -> pd.DataFrame:
     def reason(effect: Effect, name: str) -> str:
-        targets = [target for target, lasso in effect.lassos.items() if name in lasso.selected_]
+        targets = effect.reasons[name]
         return f"predicts {', '.join(targets)}" if targets else "always in"
 
     reasons = {

@@ -13,9 +13,8 @@ from dpsjax.report.tables import Table, number
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.frozen import file_stems
 from evaluation import Comparison, Context, Experiment, Ranking
+from evaluation.budget import EVERYONE, NO_COST, NOBODY
 from evaluation.context import ARMS
-from evaluation.ranking import EVERYONE, NOBODY
-from evaluation.recommendation import NO_COST
 
 COST_MULTIPLES = (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
 WORDS = {EVERYONE: "treating everyone", NOBODY: "treating nobody"}
@@ -23,7 +22,7 @@ WORDS = {EVERYONE: "treating everyone", NOBODY: "treating nobody"}
 
 def headlines(comparison: Ranking, target: Context) -> list[str]:
     kept, confidence = comparison.confidence_set.included, f"{100 * comparison.level:g}%"
-    ranked = table(comparison)
+    ranked = table(comparison).query("affordable")
     best, worse = ranked.iloc[0], [name for name in ranked["rule"] if name not in kept]
     kept = [name for name in ranked["rule"] if name in kept]
     lines = [
@@ -31,6 +30,13 @@ def headlines(comparison: Ranking, target: Context) -> list[str]:
         if len(kept) > 1
         else f"The experiment singles out {_listed(kept)} as the best rule."
     ]
+    if budget := comparison.budget:
+        lines[0] = f"Within the budget of {budget.amount:g} for each person, t{lines[0][1:]}"
+        if budget.lottery in comparison.names:
+            share = comparison.share_treated[budget.lottery]
+            lines[0] += f" The rule '{budget.lottery}' spends it on a random {share:.1%} of people."
+        if budget.beyond:
+            lines[0] += f" It cannot pay for {_listed(budget.beyond)}."
     if worse:
         verb = "do" if len(worse) > 1 else "does"
         lines.append(f"With {confidence} confidence, {_listed(worse)} {verb} worse than the best.")
@@ -54,15 +60,26 @@ def headlines(comparison: Ranking, target: Context) -> list[str]:
 
 
 def table(comparison: Ranking, true_welfare: pd.Series | None = None) -> pd.DataFrame:
-    shown = ["left", "welfare", "std_error", "lower", "upper", "outcome", "outcome_std_error"]
-    ranked = comparison.against(NOBODY)[shown].rename(columns={"left": "rule"})
+    wanted = ["left", "welfare", "std_error", "lower", "upper", "outcome", "outcome_std_error"]
+    ranked = comparison.against(NOBODY)[wanted].rename(columns={"left": "rule"})
     rules, confidence_set = ranked["rule"], comparison.confidence_set
     ranked.insert(1, "share_treated", rules.map(comparison.share_treated))
     if true_welfare is not None:
         ranked["true_welfare"] = rules.map(true_welfare)
     ranked["p_value"] = rules.map(confidence_set.p_values)
     ranked["may_be_best"] = rules.isin(confidence_set.included)
+    ranked["affordable"] = rules.isin(comparison.candidates)
     return ranked
+
+
+def shown(ranked: pd.DataFrame, without: Sequence[str] = ()) -> pd.DataFrame:
+    """`affordable` is worth a column only if some rule is not."""
+    needless = ["affordable"] if "affordable" in ranked and ranked["affordable"].all() else []
+    return ranked.drop(columns=[*without, *needless])
+
+
+def budget_of(comparison: Ranking) -> float | None:
+    return comparison.budget.amount if comparison.budget else None
 
 
 def parts(findings: Findings, comparison: Comparison) -> Iterable[Table | Picture | Section]:
@@ -72,7 +89,7 @@ def parts(findings: Findings, comparison: Comparison) -> Iterable[Table | Pictur
     yield Table(
         "ranking",
         "The ranking",
-        ranked.drop(columns=["lower", "upper", "outcome_std_error"]),
+        shown(ranked, ["lower", "upper", "outcome_std_error"]),
         f"Welfare and the outcome are gains over treating nobody. Standard errors {errors}take "
         "the rules as given. The p-value is that of the model confidence set: a small one says "
         "that some other rule is better.",
@@ -106,8 +123,8 @@ def cost_thresholds(comparison: Ranking, simulated: bool) -> Iterable[Table | Pi
     rows = [
         (
             f"{x:g}",
-            each.welfare.idxmax(),
-            each.welfare.max(),
+            each.welfare[each.candidates].idxmax(),
+            each.welfare[each.candidates].max(),
             ", ".join(each.confidence_set.included),
         )
         for x, each in rankings.items()
@@ -121,6 +138,8 @@ def results(findings: Findings, comparison: Comparison) -> dict[str, Any]:
     return {
         "benchmark": findings.benchmark,
         "level": comparison.level,
+        "estimator": comparison.estimator,
+        "budget": budget_of(comparison),
         "contrasts": comparison.contrasts.to_dict("records"),
         "confidence_set": comparison.confidence_set.included,
         "covariance": comparison.covariance.to_dict(),

@@ -15,7 +15,7 @@ from dpsjax.report.tables import Table
 from dpsjax.studies.findings import Findings, reasons
 from dpsjax.studies.frozen import file_stems
 from dpsjax.studies.study import Study
-from evaluation.recommendation import NO_COST
+from evaluation.budget import NO_COST
 from evaluation.rule import Predicted
 from evaluation.tree import Tree
 
@@ -54,7 +54,8 @@ def study_report(study: Study, findings: Findings) -> Report:
 def summary(findings: Findings) -> str:
     shown = ["rule", "share_treated", "welfare", "std_error", "true_welfare", "may_be_best"]
     table = _rules(findings)
-    table = table.filter(shown if findings.comparison else [*shown, "predicted_welfare"])
+    shown.append("affordable" if findings.comparison else "predicted_welfare")
+    table = ranking.shown(table.filter(shown))
     lines = ["Simulated data."] * findings.simulated + _headlines(findings)[:1]
     lines += ["", table.to_string(index=False, float_format="{:.4f}".format, na_rep=""), ""]
     lines += [f"Warning: {warning}" for warning in findings.warnings]

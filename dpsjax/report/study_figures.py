@@ -19,11 +19,12 @@ def welfare(ranking: pd.DataFrame, level: float, simulated: bool) -> Picture:
     label = "Welfare for each person, beyond treating nobody"
     axes = new_axes(label, "", height=height, left=_margin(names))
     axes.axvline(0, color="lightgrey", zorder=0)
-    for kept, colour, label in (
-        (True, BLUE, "may be the best"),
-        (False, "grey", "worse than the best"),
+    kept, affordable = ranking["may_be_best"].to_numpy(), ranking["affordable"].to_numpy()
+    for rows, colour, label in (
+        (kept, BLUE, "may be the best"),
+        (affordable & ~kept, "grey", "worse than the best"),
+        (~affordable, "lightgrey", "over budget"),
     ):
-        rows = (ranking["may_be_best"] == kept).to_numpy()
         if rows.any():
             axes.hlines(at[rows], ranking["lower"][rows], ranking["upper"][rows], colour)
             axes.plot(ranking["welfare"][rows], at[rows], "o", color=colour, label=label)

@@ -16,6 +16,7 @@ from evaluation.errors import suggestion
 from evaluation.method import outcomes_table
 
 BORROWABLE = ("wage", "grant_ratio")
+TREATED = "in the treated arm"
 
 
 class _Sample(NamedTuple):
@@ -105,7 +106,9 @@ class SchoolingEffects(Method):
         origins = evidence.origins or range(len(evidence.references))
         for origin, reference in zip(origins, evidence.references, strict=True):
             model = self.reference_models[origin] if self.reference_models else self.model
-            model = _with_treatment(model, reference.roles.treatment)
+            reference = copy(reference)  # the model reads the arm as 0 or 1
+            reference.frame = reference.frame.assign(**{TREATED: reference.treated * 1})
+            model = _with_treatment(model, TREATED)
             model = model.with_wage_equation(reference.frame)
             sample = self._estimated(model, reference, evidence.seed, {})
             params = sample.fit.params

@@ -13,9 +13,10 @@ from dpsjax.studies.findings import Findings
 from dpsjax.studies.kinds import read_kind
 from dpsjax.studies.study import Study
 from evaluation import Context, Experiment, InputError, Method, Recommendation, Rule, recommend
+from evaluation.budget import NO_COST, TREE
 from evaluation.comparison import ALWAYS_COMPARED
 from evaluation.errors import suggestion
-from evaluation.recommendation import DEFAULT_HOLDOUT, NO_COST, TREE, Failures, noting
+from evaluation.recommendation import DEFAULT_HOLDOUT, Failures, noting
 
 Outcome = tuple[Recommendation, Failures] | Exception
 

@@ -1,6 +1,7 @@
 """A study's second stage: judging rules on the experiment."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,8 @@ from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.study import Study
 from evaluation import Comparison, Experiment, InputError
+from evaluation.budget import NOBODY
 from evaluation.cost import is_binary
-from evaluation.ranking import NOBODY
 from evaluation.recommendation import Failures, noting
 
 
@@ -62,10 +63,11 @@ def _refuse_changes(study: Study, rules: frozen.FrozenRules) -> None:
 def judged(study: Study, findings: Findings, experiment: Experiment) -> Findings:
     found, notes = findings.recommendation, list(findings.notes)
     treat = {name: advice.treat for name, advice in found.advice.items()}
+    budgets = {name: amount for name, amount in found.budgets.items() if name in treat}
     with study.naming(study.file.target.path):
         hidden = found.set_aside.applied_to(experiment)
-        options = dict(study.file.evaluation)
-        comparison = Comparison(treat, hidden, found.cost, seed=study.seed, **options)
+        options: dict[str, Any] = dict(study.file.evaluation, budgets=budgets, seed=study.seed)
+        comparison = Comparison(treat, hidden, found.cost, **options)
     benchmark = study.file.benchmark or NOBODY
     if benchmark not in comparison.names:
         notes.append(f"The benchmark '{benchmark}' has no rule here, so '{NOBODY}' stands in.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from evaluation import Comparison, Context, InputError, Recommendation
-from evaluation.ranking import NOBODY
-from evaluation.recommendation import NO_COST, Failures
+from evaluation.budget import NO_COST, NOBODY
+from evaluation.recommendation import Failures
 
 
 @dataclass(frozen=True, repr=False)

@@ -123,7 +123,9 @@ def load_rules(folder: str | Path, sha256: str | None = None) -> FrozenRules:
         for name, each in stored.items()
     }
     cost, set_aside = Cost.from_state(manifest["cost"]), SetAside(**manifest["set_aside"])
-    return FrozenRules(rules, cost, set_aside, {}, sealed, picks, manifest["record"])
+    record = manifest["record"]
+    budgets = {x: y["budget"] for x, y in record["methods"].items() if x in rules and "budget" in y}
+    return FrozenRules(rules, cost, set_aside, {}, sealed, picks, record, budgets=budgets)
 
 
 def _state(rule: Rule) -> dict[str, Any] | None:

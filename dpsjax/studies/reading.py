@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -13,6 +13,7 @@ from dpsjax.schooling.settings import SchoolingSettings
 from dpsjax.settings import Settings, plain_errors
 from dpsjax.studies.schema import DataSettings, RosterSettings
 from evaluation import Expression, InputError, Roster, columns, read_table, value_labels
+from evaluation.context import as_names
 
 if TYPE_CHECKING:
     from dpsjax.schooling.model import SchoolingModel
@@ -132,8 +133,13 @@ def prepared(frame: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
     frame = value_labels.renamed(frame, settings.rename)
     for name, text in settings.derive.items():
         frame = frame.assign(**{name: Expression(text).on_table(frame)})
-    if settings.where:
-        frame = frame[Expression(settings.where).on_table(frame).fillna(0) != 0]
+    return filtered(frame, as_names(settings.where or None))
+
+
+def filtered(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.DataFrame:
+    """The rows that meet all of them."""
+    for where in conditions:
+        frame = frame[Expression(where).on_table(frame).fillna(0) != 0]
         if frame.empty:
-            raise InputError(f'No row meets where = "{settings.where}".')
+            raise InputError(f'No row meets where = "{where}".')
     return frame

@@ -70,7 +70,8 @@ class EffectSettings(Settings):
     penalty: Literal["plugin", "cv", "bic"] = "plugin"
     control_arm: str | int | None = None
     dose: bool = False
-    errors: Literal["hc1", "cr1", "cr2"] | None = None
+    errors: Literal["hc1", "hc2", "cr1", "cr2"] | None = None
+    weighting: Literal["people", "precision"] = "people"
 
 
 class EffectFile(Settings):
@@ -83,6 +84,7 @@ class EffectFile(Settings):
 class StudyColumns(Settings):
     outcome: str | None = None
     treatment: str | None = None
+    control_arm: str | int | None = None
     id: str | None = None
     cluster: str | None = None
     strata: Names = ()
@@ -127,6 +129,7 @@ class CostSettings(Settings):
 
 
 class EvaluationSettings(Settings):
+    estimator: Literal["default", "paper"] = "default"
     adjust: Names = ()
     level: float = Field(default=0.95, gt=0, lt=1)
     statistic: Literal["range", "max"] = "range"

@@ -50,7 +50,7 @@ class Study(Reader[StudyFile]):
         """For the methods. It need not have had an experiment, nor have an outcome yet."""
         frame, named = self.target_rows, self.named
         arms = frame.get(named.treatment or "")
-        if arms is not None and (arms.notna() & (arms != 0)).any():
+        if arms is not None and (arms.notna() & (arms != (named.control_arm or 0))).any():
             return self._context(Context, frame, self.file.target, named, optional=())
         # Columns that come with an experiment may be absent or blank, and all stay withheld.
         filled = frame.columns[frame.notna().any()]
@@ -137,7 +137,9 @@ class Study(Reader[StudyFile]):
             frame = _with_context_means(frame, settings, withheld)
             after = {x: why for x, why in withheld.items() if x in frame or x not in optional}
             roles = named.model_dump(exclude={"household"}) | {"after_treatment": after}
-            return kind(frame, **roles, roster=roster)
+            context = kind(frame, **roles, roster=roster)
+            context.refuse_unless_two_arms()
+            return context
 
 
 def _with_context_means(

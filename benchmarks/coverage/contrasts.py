@@ -1,13 +1,11 @@
-"""Do 95% intervals cover, and does the confidence set hold the best rule? On simulated trials.
+"""Simulated trials for contrasts between six rules.
 
-    python -m benchmarks.coverage [--draws 4000] [--designs NAME ...]
-
-The outcome is 0 or 1. Villages differ in size, level and effect, and strata in level and effect.
+The outcome is 0 or 1, or with `noise` a score whose level differs far more between ages and strata
+than between like people. Villages differ in size, level and effect, and strata in level and effect.
 In the hardest case for the confidence set, the cost equals every person's expected effect, so
 all rules tie for best; the share reported is that of the rule which is dropped most often.
 """
 
-import argparse
 import itertools
 from dataclasses import dataclass
 
@@ -39,6 +37,9 @@ class Trial:
     weights: bool = False
     holdout: float = 1
     adjust: bool = False
+    noise: float = 0  # of a score; 0 for a 0/1 outcome
+    lost: str = ""  # an expression for the chance of having no outcome
+    low_share: float = 0  # treated in every second stratum
 
 
 DESIGNS = {
@@ -60,6 +61,21 @@ DESIGNS = {
     "40 clusters in pairs": Trial(40, 20, stratum=2),
     "20 clusters with both arms": Trial(20, 40, both_arms=True),
     "60 clusters with both arms, half seen": Trial(60, 20, both_arms=True, holdout=0.5),
+    "500 people, scores": Trial(500, noise=0.05),
+    "600 people in 10 strata, scores": Trial(600, stratum=60, noise=0.05),
+    "400 people in strata of 4, scores": Trial(400, stratum=4, noise=0.05),
+    "1,000 people in strata treated at 50% and 10%": Trial(1000, stratum=100, low_share=0.1),
+    "200 classes in schools of 4, one treated, scores": Trial(200, 15, 0.25, 4, noise=0.1),
+    "100 clusters in pairs, scores": Trial(100, 20, stratum=2, noise=0.1),
+    "12 clusters in pairs": Trial(12, 40, stratum=2),
+    "50 clusters, 5 treated": Trial(50, 20, 0.1),
+    "2,000 people, 40% of the older lost": Trial(2000, noise=0.1, lost="0.4 * (age >= 12)"),
+    "2,000 people in pairs, 40% of the older lost": Trial(
+        2000, stratum=2, noise=0.1, lost="0.4 * (age >= 12)"
+    ),
+    "60 clusters in 6 strata, the treated lost by age, adjusted": Trial(
+        60, 30, stratum=10, noise=0.1, adjust=True, lost="0.05 + 0.05 * (age - 6) * treated"
+    ),
 }
 
 
@@ -93,11 +109,18 @@ def experiment(trial, seed):
         strata = np.arange(trial.units // size)
         count = np.round(size * trial.share) + (size >= 10) * (strata % 2) * (size // 10)
         count = count if trial.stratum else np.round([size * trial.share])
+        if trial.low_share:
+            count = np.round(size * np.where(strata % 2, trial.low_share, trial.share))
         rank = generator.random((len(strata), size)).argsort(axis=1)
         frame["treated"] = (rank < count[:, None]).ravel()[frame["village"]]
         frame["chance"] = (count / size)[frame["stratum"]]
     chance = np.where(frame["treated"], frame["p1"], frame["p0"])
     frame["enrolled"] = generator.random(len(frame)) < chance
+    if trial.noise:
+        frame["enrolled"] = generator.normal(chance, trial.noise)
+    if trial.lost:
+        lost = generator.random(len(frame)) < frame.eval(trial.lost, engine="python")
+        frame["enrolled"] = frame["enrolled"].astype(float).mask(lost)
     whole = Experiment(
         frame,
         outcome="enrolled",
@@ -138,21 +161,3 @@ def measure(trial, draws):
     results = Parallel(-1)(delayed(one_draw)(trial, truth, seed) for seed in range(draws))
     covered, held, held_in_tie = (np.mean(part, axis=0) for part in zip(*results, strict=True))
     return covered.mean(), covered.min(), covered.max(), held, held_in_tie.min()
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=4000)
-    parser.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
-    arguments = parser.parse_args()
-    print(
-        "| Design | Mean of 15 contrasts | Lowest | Highest | Set holds the best | When all tie |"
-    )
-    print("|---|---|---|---|---|---|")
-    for name in arguments.designs:
-        shares = " | ".join(f"{x:.1%}" for x in measure(DESIGNS[name], arguments.draws))
-        print(f"| {name} | {shares} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

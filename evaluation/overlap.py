@@ -1,0 +1,126 @@
+"""Finds out whether two tables hold the same people's outcomes.
+
+Ids do not tell, since two places may both number their people from 1. Nor do equal rows, which
+chance makes often where columns have few values. So equal rows are counted against what chance
+would give. People who are shared always agree in their outcome too, whereas two places that only
+have the same design do not.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import pdtrc
+
+from evaluation import labels
+from evaluation.context import Context, as_names
+from evaluation.errors import InputError
+
+UNLIKELY, DEVIATIONS = 1e-6, 5
+NEIGHBOURS = (1, 2, 3, 4)  # rows this far apart stand for two people who have no tie
+
+
+def refuse_shared_rows(references: Iterable[Context], target: Context) -> None:
+    for reference in references:
+        if reference is target or reference.frame.equals(target.frame):
+            raise InputError(
+                "The target is also a reference, so the methods would see its outcomes."
+            )
+        if count := shared_rows(reference, target):
+            raise InputError(
+                f"The reference overlaps the target in about {count:,} rows, so the methods would "
+                "see the outcomes that judge them. Keep each person in only one of the two."
+            )
+
+
+def shared_rows(first: Context, second: Context) -> int:
+    """An estimate of their number, or 0 if chance can explain the rows that are equal."""
+    tables = first, second
+    known = [np.flatnonzero(~np.isnan(each.outcome)) for each in tables]
+    if min(map(len, known)) < 2:
+        return 0
+    roles = {*first.withheld, *second.withheld, *as_names(first.roles.id or second.roles.id)}
+    common = [x for x in first.frame.columns.intersection(second.frame.columns) if x not in roles]
+    outcomes = [_hashed(x.outcome[rows] + 0.0) for x, rows in zip(tables, known, strict=True)]
+    coincidence = (_pairs(*outcomes) + 1) / (len(known[0]) * len(known[1]) + 1)
+    places = _same_ids(*(x.id_keys[rows] for x, rows in zip(tables, known, strict=True)))
+    # Without the other columns too, which may have been recoded in one of the tables.
+    for names in common, []:
+        before = [_covariates(x, names, tables)[at] for x, at in zip(tables, known, strict=True)]
+        after = [_hashed(x) + y for x, y in zip(before, outcomes, strict=True)]
+        counts = _by_id(before, after, places, bool(names)), _by_content(before, after, coincidence)
+        if coincidence ** max(counts) < UNLIKELY:
+            return round(max(counts))
+    return 0
+
+
+def _by_id(
+    before: list[np.ndarray], after: list[np.ndarray], places: list[np.ndarray], in_part: bool
+) -> float:
+    """Rows of one id are compared, and each row with its neighbours to see what chance does.
+
+    With `in_part`, some common ids may be those of different people.
+    """
+
+    def agree_and_differ(apart: int) -> tuple[int, int]:
+        left, right = places[0], np.roll(places[1], apart)
+        alike, agree = (int(np.sum(x[0][left] == x[1][right])) for x in (before, after))
+        return agree, alike - agree
+
+    agree, differ = agree_and_differ(0)
+    expected, ordinary = np.max([agree_and_differ(x) for x in NEIGHBOURS], axis=0)
+    if not agree or pdtrc(agree - 1, expected + 0.1) > UNLIKELY:
+        return 0
+    if not differ:
+        return agree
+    return agree - expected if in_part and differ <= ordinary + 4 * ordinary**0.5 else 0
+
+
+def _by_content(before: list[np.ndarray], after: list[np.ndarray], coincidence: float) -> float:
+    """Between independent tables, rows are equal no more often than they are within them."""
+    fewer = min(map(len, after))
+    if np.array_equal(np.sort(after[0]), np.sort(after[1])) and len(pd.unique(after[0])) > 8:
+        return fewer
+    (alike, its_error), (agree, error) = _excess(*before), _excess(*after)
+    if agree <= DEVIATIONS * error + 2:
+        return 0
+    beyond_any_design = agree > 10 * coincidence * fewer
+    all_agree = alike - agree <= min(3 * its_error, (1 - coincidence) * alike / 2)
+    return agree if beyond_any_design or all_agree else 0
+
+
+def _excess(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """The equal pairs between two samples beyond those of one distribution, and its error."""
+    sizes = len(first), len(second)
+    rate = np.mean([(_pairs(x, x) - len(x)) / (len(x) * (len(x) - 1)) for x in (first, second)])
+    excess = _pairs(first, second) - rate * sizes[0] * sizes[1]
+    return float(excess), float(np.sqrt(rate / 2) * sum(sizes))
+
+
+def _pairs(first: np.ndarray, second: np.ndarray) -> float:
+    code, values = pd.factorize(np.concatenate([first, second]))
+    left, right = (np.bincount(x, minlength=len(values)) for x in np.split(code, [len(first)]))
+    return float(left @ right)
+
+
+def _same_ids(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    """Where each id that both have stands in the first, and in the second."""
+    unique = np.flatnonzero(~pd.Index(second).duplicated())
+    found = pd.Index(second[unique]).get_indexer(pd.Index(first))
+    return [np.flatnonzero(found >= 0), unique[found[found >= 0]]]
+
+
+def _covariates(table: Context, names: Sequence[str], both: Sequence[Context]) -> np.ndarray:
+    """One number for each row's arm and columns, whatever their types in the two tables."""
+    found = _hashed(table.arm)
+    for name in names:
+        values = table.frame[name]
+        if all(pd.api.types.is_numeric_dtype(each.frame[name]) for each in both):
+            found = _hashed(found) + _hashed(values.to_numpy(float, na_value=np.nan) + 0.0)
+        else:
+            found = _hashed(found) + _hashed(labels.keys(values))
+    return found
+
+
+def _hashed(values: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(values)

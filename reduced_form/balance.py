@@ -1,0 +1,48 @@
+"""How the arms differ in their controls."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from evaluation import InputError, columns
+from evaluation.encoding import Encoding
+from reduced_form.regression import Regression
+from reduced_form.sample import Sample
+
+HEADER = ["control", "arm", "rows", "control_mean", "difference", "std_error", "p_value"]
+CONFOUNDS = 0.001  # the chance of losing any rows of a randomised experiment to `confounders`
+
+
+def balance_of(sample: Sample, names: Sequence[str]) -> pd.DataFrame:
+    """Each term's difference between an arm and the control arm, on the rows that have it."""
+    frame, found = sample.context.frame[sample.used], []
+    encoding, whole = Encoding.of(frame, names), Regression(sample)
+    for name, values in zip(encoding.names, encoding(frame).T, strict=True):
+        known = np.ones(len(values), dtype=bool)
+        if name in encoding.fills:
+            known = ~np.isnan(columns.numbers_with_gaps(frame, name))
+        # It may be known in only one arm, which its `missing` row shows.
+        with contextlib.suppress(InputError):
+            rows, values = (sample if known.all() else sample.where(known)), values[known]
+            differences = (whole if known.all() else Regression(rows)).effects(values)
+            untreated = rows.weight * ~rows.terms.any(axis=1)
+            mean = np.average(values, weights=untreated) if untreated.any() else np.nan
+            deviation = np.sqrt(np.cov(values, aweights=rows.weight, bias=True)) or np.inf
+            for arm, each in zip(sample.names, differences, strict=True):
+                difference = each.estimate, each.std_error, each.p_value, each.estimate / deviation
+                found.append((name, arm, int(known.sum()), mean, *difference))
+    return pd.DataFrame(found, columns=[*HEADER, "standardised_difference"])
+
+
+def confounders(sample: Sample, names: Sequence[str]) -> list[str]:
+    """The columns with missing values in which, where they are known, the arms clearly differ."""
+    frame, lowest, tests = sample.context.frame, {}, 0
+    for name in names:
+        known = frame[name].notna().to_numpy()[sample.used]
+        if not known.all():
+            with contextlib.suppress(InputError):
+                p_values = balance_of(sample.where(known), [name])["p_value"]
+                lowest[name], tests = p_values.min(), tests + len(p_values)
+    return [name for name, p_value in lowest.items() if p_value * tests < CONFOUNDS]

@@ -1,0 +1,116 @@
+"""An experiment's candidate controls: which columns they are, and which of them are selected."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from evaluation import Context, InputError, columns, labels
+from evaluation.context import as_names
+from evaluation.encoding import Encoding, holds_categories
+from evaluation.errors import suggestion
+from reduced_form.fixed_effects import FixedEffects
+from reduced_form.penalised.lasso import Lasso
+from reduced_form.sample import Sample
+from reduced_form.standard_errors import symmetric_squares
+
+FOLDS = 10
+MOST_INDICATORS = 100  # text with more categories is a factor, which enters whole or not at all
+CLEARLY = 3.0  # standard errors by which a factor must predict a target
+
+
+class Selection(NamedTuple):
+    terms: pd.DataFrame  # less their fixed effects
+    sources: list[str]  # the column behind each term
+    factors: dict[str, np.ndarray]  # codes
+    lassos: dict[str, Lasso]
+    reasons: dict[str, list[str]]  # for each term and factor, the targets that it predicts
+
+
+class Controls:
+    """Each role takes names, or patterns such as "b_*"."""
+
+    def __init__(
+        self,
+        context: Context,
+        controls: str | Sequence[str] = (),
+        always: str | Sequence[str] = (),
+        baseline: str | Sequence[str] = (),
+    ) -> None:
+        self._frame = frame = context.frame
+        self.baseline, self.always, self.candidates = (
+            _matching(context, as_names(given)) for given in (baseline, always, controls)
+        )
+        names = list(dict.fromkeys([*self.baseline, *self.candidates, *self.always]))
+        self.factors = [name for name in names if _has_many_categories(columns.column(frame, name))]
+        self.columns = [name for name in names if name not in self.factors]
+
+    def select(
+        self, sample: Sample, targets: Mapping[str, np.ndarray], penalty: str | float, seed: int
+    ) -> Selection:
+        """The controls that predict any target, with those that always stay."""
+        frame, staying = self._frame[sample.used], {*self.baseline, *self.always}
+        fixed, factors = FixedEffects([sample.stratum], sample.weight), {}
+        reasons: dict[str, list[str]] = {}
+        for name in sorted(self.factors, key=lambda name: (name not in staying, name)):
+            codes = pd.factorize(labels.keys(frame[name]), sort=True)[0]
+            predicted = [x for x, y in targets.items() if _predicts(codes, fixed(y), sample)]
+            if predicted or name in staying:
+                factors[name], reasons[name] = codes, predicted
+                fixed = FixedEffects([sample.stratum, *factors.values()], sample.weight)
+
+        encoding = Encoding.of(frame, self.columns)
+        terms = pd.DataFrame(fixed(encoding(frame)), columns=encoding.names, copy=False)
+        sources = pd.Series(encoding.sources, encoding.names, dtype=object)
+        kept, lassos = sources.isin(staying), {}
+        free = list(sources.index[sources.isin(self.baseline)])
+        groups = sample.unit if sample.clusters else None
+        for name, target in targets.items() if set(self.candidates) - set(self.factors) else ():
+            lasso = Lasso(penalty, unpenalised=free, cv=FOLDS, random_state=seed)
+            lassos[name] = lasso.fit(terms, fixed(target), sample.weight, groups)
+            kept |= sources.index.isin(lasso.selected_)
+        chosen = sources[kept].map(self.columns.index).sort_values(kind="stable").index
+        for term in chosen:
+            reasons[term] = [name for name, lasso in lassos.items() if term in lasso.selected_]
+        return Selection(terms[chosen], sources[chosen].tolist(), factors, lassos, reasons)
+
+
+def _matching(context: Context, patterns: Iterable[str]) -> list[str]:
+    frame, roles, found = context.frame, context.roles, []
+    skipped = {*context.withheld, *roles.strata, roles.id, roles.cluster, roles.weights}
+    names = [str(name) for name in frame.columns if name not in skipped | {roles.propensity}]
+    for pattern in patterns:
+        if pattern in context.withheld:
+            raise InputError(
+                f"'{pattern}' cannot be a control: it is the outcome, or follows the treatment."
+            )
+        matches = (
+            [pattern]
+            if pattern in frame
+            else [x for x in names if fnmatchcase(labels.folded(x), labels.folded(pattern))]
+        )
+        if not matches:
+            raise InputError(f"No column matches '{pattern}'. {suggestion(pattern, frame.columns)}")
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def _has_many_categories(values: pd.Series) -> bool:
+    return holds_categories(values) and values.nunique() > MOST_INDICATORS
+
+
+def _predicts(codes: np.ndarray, residuals: np.ndarray, sample: Sample) -> bool:
+    """Whether different clusters in one category have like residuals, beyond chance.
+
+    A cluster is never compared with itself, so a factor that merely names clusters or people
+    predicts nothing.
+    """
+    scores = sample.weight * residuals / np.sqrt(np.bincount(codes, sample.weight))[codes]
+    totals = sparse.csr_array((scores, (sample.unit, codes)))
+    own = (totals * totals).sum(axis=1)
+    agreement = np.sum(totals.sum(axis=0) ** 2) - own.sum()
+    variance = 2 * (symmetric_squares(totals, totals) / 4 - own @ own)
+    return bool(variance > 1e-9 * (own @ own) and agreement > CLEARLY * np.sqrt(variance))
