@@ -4,10 +4,13 @@
 
 All have the paper's settings and one thread. The error is against the true mean on new rows. Our
 memory is the peak while growing, and grf's is the size of its finished forest.
+
+With `--groups` it prints instead how well `ForestEffects` finds rare groups and many-level factors.
 """
 
 import argparse
 import importlib.util
+import itertools
 import time
 import tracemalloc
 
@@ -16,7 +19,8 @@ import pandas as pd
 from scipy.special import expit
 
 from benchmarks.peers_in_r import run_r
-from reduced_form import HonestForest
+from evaluation import Cost, Evidence, Experiment
+from reduced_form import ForestEffects, HonestForest
 
 ROWS = 20_000
 GRF = """
@@ -82,9 +86,47 @@ def compare(trees, continuous, binary):
             )
 
 
+def gains(rows, effect, cell, trees, generator):
+    """Of the cell means and of each kind of forest, in an experiment whose noise is 1."""
+    d = generator.integers(2, size=len(rows))
+    frame = rows.assign(d=d, y=effect * d + generator.normal(size=len(rows)))
+    means = frame.groupby([cell, "d"]).y.mean().unstack()
+    found = {"cells": (means[1] - means[0]).fillna(0).loc[cell].to_numpy()}
+    evidence = Evidence([Experiment(frame, outcome="y", treatment="d")])
+    for split in "arms", "effect":
+        method = ForestEffects(list(rows), split, n_estimators=trees).fit(evidence, Cost())
+        found[split] = method.predict(rows).gain.to_numpy()
+    return found
+
+
+def groups(trees, repeats=3):
+    """Four columns of normal noise stand beside the group, and one of them may have a slope."""
+    generator, found = np.random.default_rng(0), {}
+    for count, slope, _ in itertools.product((8000, 30_000), (0, 1), range(repeats)):
+        rows = pd.DataFrame(generator.normal(size=(count, 4))).add_prefix("x")
+        trend = slope * rows.x0.to_numpy()
+        for share in 0.03, 0.01:
+            rare = generator.random(count) < share
+            fits = gains(rows.assign(rare=rare), 2 * rare + trend, rare * 1, trees, generator)
+            own = {name: (fit - trend)[rare].mean() for name, fit in fits.items()}
+            found.setdefault((f"Effect (2) in {share:.0%}", count, slope), []).append(own)
+        for levels in 40, 200, 1000:
+            code = generator.integers(levels, size=count)
+            effect, named = code % 2 * 2 - 1 + trend, rows.assign(level=[f"d{x}" for x in code])
+            fits = gains(named, effect, code, trees, generator)
+            own = {name: np.mean((fit - effect) ** 2) for name, fit in fits.items()}
+            found.setdefault((f"Error with {levels} levels", count, slope), []).append(own)
+    table = pd.DataFrame({key: pd.DataFrame(each).mean() for key, each in found.items()}).T
+    print(table.rename_axis(["", "rows", "slope"]).sort_index().round(2))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trees", type=int, default=200)
+    parser.add_argument("--groups", action="store_true")
+    if parser.parse_args().groups:
+        groups(parser.parse_args().trees)
+        raise SystemExit
     small = survey(100, False, True, 0)
     measured(HonestForest(2), small, small)  # compiles
     for continuous, binary in (False, True), (False, False), (True, False):

@@ -1,7 +1,7 @@
 """A table's columns as numbers: gaps are filled and flagged, and text becomes indicators."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from evaluation import columns, labels
 from evaluation.errors import InputError
+from evaluation.ordered import is_ordered, order_of, ranks
 
 MOST_CELLS = 500_000_000
 
@@ -20,24 +21,36 @@ class Encoding:
     fills: dict[str, float]
     flagged: list[str]
     categories: dict[str, list[str]]
+    orders: dict[str, list[str]] = field(default_factory=dict)  # of the columns that become ranks
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, names: Sequence[str], fill: Literal["mean", "zero"] = "mean"
+        cls,
+        frame: pd.DataFrame,
+        names: Sequence[str],
+        fill: Literal["mean", "zero"] = "mean",
+        *,
+        ranked: bool = False,
     ) -> "Encoding":
-        """Columns are put in order of name, so that their order in `names` changes nothing."""
-        fills, flagged, categories = {}, [], {}
+        """Columns are put in order of name, so that their order in `names` changes nothing.
+
+        With `ranked`, an ordered category becomes its rank, and a new label counts as a gap.
+        """
+        fills, flagged, categories, orders = {}, [], {}, {}
         for name in sorted(set(names)):
-            if holds_categories(columns.column(frame, name)):
+            given = columns.column(frame, name)
+            if holds_categories(given) and not (ranked and is_ordered(given)):
                 categories[name] = sorted(set(labels.keys(frame[name])))
                 continue
-            values = columns.numbers_with_gaps(frame, name)
+            if order := order_of(given):
+                orders[name] = order
+            values = ranks(given, order) if order else columns.numbers_with_gaps(frame, name)
             known = np.sort(values[~np.isnan(values)])
             gaps = len(known) < len(values)
             flagged += [name] * gaps
             # With no flag to tell a later gap from a true zero, the mean does least harm.
             fills[name] = 0.0 if (gaps and fill == "zero") or not len(known) else known.mean()
-        return cls(fills, flagged, categories)
+        return cls(fills, flagged, categories, orders)
 
     @property
     def names(self) -> list[str]:
@@ -54,13 +67,19 @@ class Encoding:
         indicators = [name for name, levels in self.categories.items() for _ in levels]
         return [*self.fills, *self.flagged, *indicators]
 
+    def numbers(self, frame: pd.DataFrame, name: str) -> np.ndarray:
+        """One of the columns in `fills`, before its gaps are filled."""
+        if name in self.orders:
+            return ranks(columns.column(frame, name), self.orders[name])
+        return columns.numbers_with_gaps(frame, name)
+
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         if len(frame) * len(self.names) > MOST_CELLS:
             raise InputError(
                 f"The columns make a table of {len(frame):,} by {len(self.names):,} numbers, and "
                 f"the limit is {MOST_CELLS:,}. Leave out columns of text with many values."
             )
-        values = {name: columns.numbers_with_gaps(frame, name) for name in self.fills}
+        values = {name: self.numbers(frame, name) for name in self.fills}
         parts = [np.nan_to_num(values[name], nan=fill) for name, fill in self.fills.items()]
         parts += [np.isnan(values[name]) for name in self.flagged]
         for name, levels in self.categories.items():

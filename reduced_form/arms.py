@@ -3,26 +3,29 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from evaluation import Caution, Cost, Evidence, InputError, Method, columns, labels
+from evaluation import Caution, Cost, Evidence, InputError, Method, labels
 from evaluation.context import as_names
 from evaluation.cost import is_binary
 from evaluation.encoding import Encoding
 from evaluation.errors import shortlist
 from evaluation.evidence import Pooled
+from evaluation.ordered import is_ordered, under_order
 
 NOTABLE = 0.01  # the share of rows outside a column's range that earns a caution
+FEWEST_GAPS = 20  # in each arm, for a fit to learn what a gap means
 
 
 class ArmRegressions(Method):
     """The gain is a fit of the treated outcome less its cost, less one of the untreated outcome."""
 
     uses_target = False
+    ranked = False  # whether an ordered category is given as its rank, and not as indicators
 
     def __init__(self, covariates: Sequence[str]) -> None:
         self.columns = self.covariates = list(as_names(covariates))
@@ -37,10 +40,14 @@ class ArmRegressions(Method):
         seen = evidence.pooled(self.covariates, cost)
         self.columns = list(dict.fromkeys([*self.covariates, *cost.columns]))
         self.cost, self.binary = cost, is_binary(seen.outcome)
-        self.encoding = Encoding.of(seen.rows, self.covariates, fill="zero")
-        numeric = {
-            x: pd.Series(columns.numbers_with_gaps(seen.rows, x)) for x in self.encoding.fills
-        }
+        rows = _with_orders(seen.rows, evidence) if self.ranked else seen.rows
+        encoding = Encoding.of(rows, self.covariates, ranked=self.ranked)
+        numeric = {x: pd.Series(encoding.numbers(rows, x)) for x in encoding.fills}
+        # Unless both arms learn to read the flag, a gap filled with zero passes for a true zero.
+        gaps = {x: numeric[x].isna().groupby(seen.treated).sum().min() for x in encoding.flagged}
+        self.learned_gaps = [x for x, count in gaps.items() if count >= FEWEST_GAPS]
+        zeros = dict.fromkeys(self.learned_gaps, 0.0)
+        self.encoding = replace(encoding, fills=encoding.fills | zeros)
         self.ranges = {x: [each.min(), each.max()] for x, each in numeric.items() if each.count()}
         outcomes = {
             "untreated": (seen.outcome, ~seen.treated),
@@ -68,21 +75,24 @@ class ArmRegressions(Method):
         return blind
 
     def cautions(self, rows: pd.DataFrame) -> list[Caution]:
-        outside = {}
+        outside, gaps = {}, {}
         for name, (low, high) in self.ranges.items():
-            values = columns.numbers_with_gaps(rows, name)
-            new_gap = np.isnan(values) & (name not in self.encoding.flagged)
-            outside[name] = (values < low) | (values > high) | new_gap
+            values = self.encoding.numbers(rows, name)
+            blank = (
+                labels.keys(rows[name]) == "" if name in self.encoding.orders else np.isnan(values)
+            )
+            outside[name] = ~blank & ~((low <= values) & (values <= high))
+            gaps[name] = blank & (name not in self.learned_gaps)
         for name, levels in self.encoding.categories.items():
             outside[name] = ~pd.Index(labels.keys(rows[name])).isin(levels)
-        shares = pd.DataFrame(outside).mean().sort_values(ascending=False)
-        if not (shares >= NOTABLE).any():
-            return []
-        listed = shortlist(
-            f"'{x}' for {share:.0%}" for x, share in shares[shares >= NOTABLE].items()
+        strange = {name: each | gaps.get(name, False) for name, each in outside.items()}
+        unsupported = {name for name, each in strange.items() if len(each) and each.mean() > 0.5}
+        texts = (
+            "The target has values outside the reference's: {} of people.",
+            "The target has gaps where the reference has too few to learn from: {} of people. "
+            "They get the reference's mean.",
         )
-        text = f"The target has values outside the reference's: {listed} of people."
-        return [Caution(text, unsupported=bool(shares.iloc[0] > 0.5))]
+        return [*_caution(texts[0], outside, unsupported), *_caution(texts[1], gaps, unsupported)]
 
     def _common_state(self) -> dict[str, Any]:
         return {
@@ -92,9 +102,32 @@ class ArmRegressions(Method):
             "binary": self.binary,
             "encoding": asdict(self.encoding),
             "ranges": self.ranges,
+            "learned_gaps": self.learned_gaps,
         }
 
     def _restore(self, state: dict[str, Any]) -> Self:
         self.columns, self.binary, self.ranges = state["columns"], state["binary"], state["ranges"]
         self.cost, self.encoding = Cost.from_state(state["cost"]), Encoding(**state["encoding"])
+        self.learned_gaps = state.get("learned_gaps", self.encoding.flagged)
         return self
+
+
+def _with_orders(rows: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
+    """Pooling loses an order unless all references share it. One that has every label will do."""
+    rows = rows.copy(deep=False)
+    for name in rows:
+        for given in (each.frame[name] for each in evidence.references):
+            if is_ordered(given) and not is_ordered(rows[name]):
+                ordered = under_order(rows[name], given)
+                if ordered.isna().sum() == rows[name].isna().sum():
+                    rows[name] = ordered
+    return rows
+
+
+def _caution(text: str, people: dict[str, np.ndarray], unsupported: set[str]) -> list[Caution]:
+    shares = pd.DataFrame(people).mean().sort_values(ascending=False)
+    notable = shares[shares >= NOTABLE]
+    if notable.empty:
+        return []
+    listed = shortlist(f"'{x}' for {share:.0%}" for x, share in notable.items())
+    return [Caution(text.format(listed), unsupported=bool(unsupported & set(notable.index)))]

@@ -37,8 +37,10 @@ def test_one_tree_is_carts_when_it_fills_its_own_leaves():
         bins[:, :2].astype(np.uint8),
     )
     draws = 80, np.array([4]), np.ones(1, np.uint64)
-    stats, splits = np.column_stack([weight, weight * y]), np.zeros((4, 4), int)
-    count = growing.grow(*columns, y, stats, rows, rows.copy(), *draws, nodes, leaves, splits)[1]
+    stats, splits = np.column_stack([weight, weight * y]), np.zeros((4, 4))
+    data = *columns, y, stats, rows[:0], rows, rows.copy()
+    room = nodes, leaves, splits, None
+    count = growing.grow(*data, *draws, *room)[1]
     cart = DecisionTreeRegressor(min_samples_split=81).fit(bins, y, weight)
     assert count > 8
     assert_allclose(np.sort(leaves[:count, 1] / leaves[:count, 0]), np.unique(cart.predict(bins)))

@@ -19,6 +19,8 @@ class ForestEffects(ArmRegressions):
     Further keywords are those of `HonestForest`, which draws whole clusters of the reference.
     """
 
+    ranked = True
+
     def __init__(
         self, covariates: Sequence[str], split: Literal["arms", "effect"] = "arms", **forest: Any
     ) -> None:

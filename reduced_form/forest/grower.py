@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import pdtr
 
-from evaluation import InputError
+from evaluation import InputError, columns
 from reduced_form.forest import growing
 from reduced_form.forest.bins import binned, edges_of
+from reduced_form.forest.factors import by_given_column, factors_in, merged, other_columns
 from reduced_form.forest.growing import COUNTED_DEPTHS
+from reduced_form.forest.levels import Factors
 from reduced_form.forest.trees import Trees, in_threads
 
 TREES_A_TASK, CACHED_BYTES = 16, 1 << 22
@@ -51,48 +53,69 @@ class Grower:
     ) -> Trees:
         settings, edges = self._settings, [edges_of(values) for values in X.T]
         bins, widths = binned(X, edges), np.array([len(each) + 1 for each in edges])
+        factors = factors_in(bins, widths)
+        bins, others = merged(bins, factors), other_columns(len(edges), factors)
+        widths = np.array([*widths[others], *(len(members) + 1 for members in factors)])
+        cells = self._cells(bins[len(others) :])
         indicators = bins[widths <= 2].T.astype(np.uint8)
         indicators = np.pad(indicators, ((0, 0), (0, -indicators.shape[1] % 16))).copy(order="C")
         centre = float(np.median(y))
         outcome, weight = y - centre, weight / weight.mean()
         shares = [weight] if arm is None else [weight * ~arm, weight * arm]
         stats = np.column_stack([each for share in shares for each in (share, share * outcome)])
-        tries = _tries(settings.columns_tried or int(np.ceil(np.sqrt(len(edges)) + 20)), len(edges))
+        cluster = self._unit[: 0 if self._units == len(y) else None].astype(np.uint32)
+        tries = _tries(settings.columns_tried or int(np.ceil(np.sqrt(len(bins)) + 20)), len(bins))
 
-        def some_trees(numbers: range) -> tuple[np.ndarray, np.ndarray, list[Any], np.ndarray]:
+        def some_trees(numbers: range) -> tuple[Any, ...]:
             nodes, leaves = np.empty((2 * len(y), 3), np.int32), np.empty_like(stats)
-            splits, found = np.zeros((COUNTED_DEPTHS, len(edges)), np.int64), []
+            splits, found = np.zeros((COUNTED_DEPTHS, len(edges) + len(factors))), []
             for number in numbers:
-                level, state = (
-                    self._subsample(number // 2),
-                    self._seeds[number // 2, [1 + number % 2]],
+                state = self._seeds[number // 2, [1 + number % 2]]
+                data = (
+                    cells,
+                    bins,
+                    widths,
+                    indicators,
+                    outcome,
+                    stats,
+                    cluster,
+                    *self._roles(number, state),
                 )
-                growing.promote(level, FILLING, self._drawn, self._choosing, state)
-                role = level[self._unit]
-                rows = [np.flatnonzero(role == x).astype(np.uint32) for x in (CHOOSING, FILLING)]
-                data = bins, widths, indicators, outcome, stats, *rows
-                if bins.nbytes > CACHED_BYTES:
-                    data = _compacted(*data)
+                own_cells, *own = _compacted(*data) if bins.nbytes > CACHED_BYTES else data
+                room = Factors.of(own_cells, widths, len(own[-2])) if factors else None
                 sizes = growing.grow(
-                    *data, settings.min_node_size, tries, state, nodes, leaves, splits
+                    *own, settings.min_node_size, tries, state, nodes, leaves, splits, room
                 )
-                found.append((nodes[: sizes[0]].copy(), leaves[: sizes[1]].copy(), sizes))
-            all_nodes, all_leaves, counts = zip(*found, strict=True)
-            return np.vstack(all_nodes), np.vstack(all_leaves), list(counts), splits
+                parts = nodes, leaves, room.lists if room else np.empty(0, np.uint16)
+                found.append([*(x[:n].copy() for x, n in zip(parts, sizes, strict=True)), [sizes]])
+            return *map(np.concatenate, zip(*found, strict=True)), splits
 
         numbers, size = range(settings.trees), max(min(TREES_A_TASK, settings.trees // 32), 1)
         tasks = [numbers[at : at + size] for at in numbers[::size]]
-        nodes, leaves, counts, splits = zip(*in_threads(some_trees, tasks, self._jobs), strict=True)
-        sizes = np.vstack(counts)
+        *grown, splits = zip(*in_threads(some_trees, tasks, self._jobs), strict=True)
+        nodes, leaves, lists, sizes = map(np.concatenate, grown)
+        counts = by_given_column(np.sum(splits, axis=0), len(edges), factors)
         starts = sizes.cumsum(axis=0) - sizes
-        return Trees(
-            edges, np.vstack(nodes), np.vstack(leaves), starts, np.sum(splits, axis=0), centre
-        )
+        return Trees(edges, nodes, leaves, starts, counts, centre, factors, lists)
 
     def out_of_bag(self, trees: Trees, X: np.ndarray) -> np.ndarray:
         """For each training row, from the trees that never saw its unit."""
         absent = np.array([self._subsample(pair) == OUT for pair in range(len(self._seeds))])
         return trees.predict(X, self._jobs, lambda rows: absent.take(self._unit[rows], axis=1))
+
+    def _cells(self, levels: np.ndarray) -> np.ndarray:
+        """By factor and row, a number for the row's pair of level and unit."""
+        found = np.empty(levels.shape, np.uint32)
+        for cell, level in zip(found, levels, strict=True):
+            cell[:] = columns.distinct_rows([level, self._unit], len(level))[0]
+        return found
+
+    def _roles(self, tree: int, state: np.ndarray) -> list[np.ndarray]:
+        """The rows that choose the tree's splits, and those that fill its leaves."""
+        level = self._subsample(tree // 2)
+        growing.promote(level, FILLING, self._drawn, self._choosing, state)
+        role = level[self._unit]
+        return [np.flatnonzero(role == x).astype(np.uint32) for x in (CHOOSING, FILLING)]
 
     def _subsample(self, pair: int) -> np.ndarray:
         level = np.zeros(self._units, np.uint8)
@@ -101,13 +124,14 @@ class Grower:
 
 
 def _compacted(
-    bins: np.ndarray, widths: np.ndarray, *by_row_and_roles: np.ndarray
+    cells: np.ndarray, bins: np.ndarray, widths: np.ndarray, *by_row_and_roles: np.ndarray
 ) -> tuple[Any, ...]:
     """A tree's own rows, with each role's side by side, so that fewer reads miss the cache."""
     *by_row, choosing, filling = by_row_and_roles
     own = np.concatenate([choosing, filling])
     roles = np.split(np.arange(len(own), dtype=np.uint32), [len(choosing)])
-    return bins.take(own, axis=1), widths, *(each.take(own, axis=0) for each in by_row), *roles
+    by_column = cells.take(own, axis=1), bins.take(own, axis=1)
+    return *by_column, widths, *(x.take(own, axis=0) if len(x) else x for x in by_row), *roles
 
 
 def _tries(mean: int, width: int) -> np.ndarray:

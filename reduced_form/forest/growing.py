@@ -1,37 +1,19 @@
-"""Grows one honest tree. Compiled by numba, and free of Python's lock.
+"""Grows one honest tree.
 
 Rows belong to one arm, for a regression, or to two, for a treatment effect. Nodes are numbered
 depth first, so a left child follows its parent.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import njit
-from numba.extending import intrinsic as typed_intrinsic
+
+from reduced_form.forest import cuts, rare
+from reduced_form.forest.compiling import compiled
+from reduced_form.forest.cuts import CLEARLY, CONSTANT, NO_BETTER, SLOTS, U, best_cut, rare_cut
+from reduced_form.forest.levels import Factors, best_levels, list_levels, part_levels
+from reduced_form.forest.rare import HEAD_START, stands_out
 
 LEAF = -1
-SMALLEST_CHILD = 0.05  # as a share of its parent
 COUNTED_DEPTHS = 4  # for importance
-CLEARLY = 1 + 1e-9  # a tie goes to the column tried first, whatever the rounding
-SLOTS = 64
-NO_BETTER, CONSTANT = -1, -2
-
-compiled: Any = njit(nogil=True, cache=True, error_model="numpy")
-inlined: Any = njit(inline="always", error_model="numpy")
-intrinsic: Any = typed_intrinsic
-U = np.uint64
-
-
-@intrinsic
-def _lowest_bit(typing_context: Any, word: Any) -> Any:
-    """The processor's own count of trailing zeros."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
-
-    return word(word), generate
 
 
 @compiled
@@ -79,76 +61,6 @@ def _targets(
     return varies
 
 
-@inlined
-def _best_cut(
-    column: np.ndarray,
-    rows: np.ndarray,
-    targets: np.ndarray,
-    weight: float,
-    smallest: int,
-    best: float,
-    histogram: np.ndarray,
-    low: int,
-    shift: int,
-) -> tuple[float, int]:
-    """The highest gain above `best`, and the last bin on its left; or NO_BETTER, or CONSTANT.
-
-    The histogram's 64 slots start at bin `low`, and hold 2 ** shift bins each. One word marks the
-    occupied ones, so a small node visits few.
-    """
-    occupied = U(0)
-    for at in range(len(rows)):
-        offset: Any = np.int64(column[rows[at]]) - low
-        slot = U(min(max(offset, 0) >> shift, SLOTS - 1))
-        histogram[slot, 0] += targets[at, 0]
-        histogram[slot, 1] += targets[at, 1]
-        histogram[slot, 2] += 1
-        occupied |= U(1) << slot
-    cut = NO_BETTER if occupied & (occupied - U(1)) else CONSTANT
-    previous, left, left_weight, count = U(0), 0.0, 0.0, 0.0
-    while occupied:
-        slot = _lowest_bit(occupied)
-        occupied &= occupied - U(1)
-        # The targets sum to zero, so the gain is their left sum squared over this.
-        spread = left_weight * (weight - left_weight)
-        if left * left > best * spread and smallest <= count <= len(rows) - smallest:
-            best = left * left / spread * CLEARLY
-            cut = low + (int(np.int64((previous + slot + U(1)) >> U(1))) << shift) - 1
-        left, left_weight = left + histogram[slot, 0], left_weight + histogram[slot, 1]
-        count, previous = count + histogram[slot, 2], slot
-        histogram[slot, 0] = histogram[slot, 1] = histogram[slot, 2] = 0
-    return best, cut
-
-
-@inlined
-def _window(column: np.ndarray, rows: np.ndarray) -> tuple[int, int]:
-    """The `low` and `shift` at which the histogram spans these rows."""
-    low, high = 1 << 16, 0
-    for at in range(len(rows)):
-        low, high = min(low, column[rows[at]]), max(high, column[rows[at]])
-    shift = 0
-    for power in range(5):
-        shift += high - low >= SLOTS << power
-    return low, shift
-
-
-@compiled
-def _sum_indicators(
-    indicators: np.ndarray, rows: np.ndarray, targets: np.ndarray, out: np.ndarray
-) -> None:
-    """Each 0/1 column's sums of the targets, weights and rows. All at once, it is vectorised."""
-    totals, weights, counts = out[0], out[1], out[2]
-    for column in range(len(totals)):
-        totals[column] = weights[column] = counts[column] = 0
-    for at in range(len(rows)):
-        row, target, weight = rows[at], targets[at, 0], targets[at, 1]
-        for column in range(len(totals)):
-            flag = np.float64(indicators[row, column])
-            totals[column] += flag * target
-            weights[column] += flag * weight
-            counts[column] += flag
-
-
 @compiled
 def _part(column: np.ndarray, cut: int, rows: np.ndarray) -> int:
     """Moves the rows at or below the cut to the front, and counts them."""
@@ -176,6 +88,7 @@ def grow(
     indicators: np.ndarray,
     outcome: np.ndarray,
     stats: np.ndarray,
+    cluster: np.ndarray,
     choosing: np.ndarray,
     filling: np.ndarray,
     min_node_size: int,
@@ -184,19 +97,27 @@ def grow(
     nodes: np.ndarray,
     leaves: np.ndarray,
     splits: np.ndarray,
-) -> tuple[int, int]:
-    """Fills `nodes` (column, cut, right child or leaf) and `leaves`, and counts both.
+    factors: Factors | None,
+) -> tuple[int, int, int]:
+    """Fills `nodes` (column, cut, right child or leaf), `leaves` and the factors' `lists`, and
+    counts the three. A factor's cut is negative: the complement of where its list starts.
 
     `sizes` count each column's bins, and `indicators` repeats those of two by row.
     `stats` has each row's weight and weighted outcome in each arm. The `choosing` rows pick the
     splits, and the `filling` rows give the leaves. `tries` are equally likely numbers of columns.
+    `cluster` numbers each row's, and is empty if every row is its own.
     """
-    width = len(bins)
+    width = ordinary = len(bins)
+    if factors is not None:
+        ordinary -= len(factors.cells)
+    luck = 2 * np.log(width)  # about what the best of so many columns of noise gains
     targets, histogram = np.empty((len(choosing), 2)), np.empty((SLOTS, 4))
+    highest = 0
+    for number in cluster:
+        highest = max(highest, number)
+    clusters = cluster, np.zeros((highest + 1, 3))
     order = np.empty(width, np.uint32)
-    constant_from = np.empty(
-        width, np.int64
-    )  # the step of the path at which a column stopped varying
+    constant_from = np.empty(width, np.int64)  # the step of the path at which it stopped varying
     waiting = np.empty((len(filling) + 1, 7), np.int64)
     for at in range(SLOTS):
         histogram[at, 0] = histogram[at, 1] = histogram[at, 2] = 0
@@ -206,54 +127,95 @@ def grow(
         placed += sizes[at] <= 2
     least = 1 if stats.shape[1] == 2 else min_node_size
     start, end, first, last, depth, step = 0, len(choosing), 0, len(filling), 0, 0
-    node = leaf = pending = 0
+    node = leaf = pending = written = 0
     while True:
         rows, fillers = choosing[start:end], filling[first:last]
         chosen, cut, coarse = LEAF, 0, False
         # Where the filling rows are alike, no split could change a prediction.
         matters = len(fillers) > 1 and (depth < COUNTED_DEPTHS or not _alike(stats, fillers))
         if matters and len(rows) > min_node_size and _targets(rows, stats, outcome, least, targets):
-            best = weight = 0.0
+            squares = weight = 0.0
             for at in range(len(rows)):
-                best, weight = best + targets[at, 0] ** 2, weight + targets[at, 1]
-            best *= 1e-18 / weight**2  # a gain that is only rounding is none
-            _sum_indicators(indicators, rows, targets, sums)
-            smallest = max(int(np.ceil(SMALLEST_CHILD * len(rows))), 1)
-            for at in range(tries[_below(state, len(tries))]):
+                squares, weight = squares + targets[at, 0] ** 2, weight + targets[at, 1]
+            noise = squares / weight**2  # what a cut of pure noise gains on average
+            best = 1e-18 * noise  # a gain that is only rounding is none
+            cuts.sum_indicators(indicators, rows, targets, sums)
+            smallest = max(int(np.ceil(rare.SMALLEST_CHILD * len(rows))), 1)
+            flag_bar, tail_bar = (luck + rare.RARE_FLAG) * noise, (luck + rare.RARE_TAIL) * noise
+            limits = weight, smallest, tail_bar, (luck + rare.RARE_VALUE) * noise
+            drawn = tries[_below(state, len(tries))]
+            for at in range(width):
+                if at == drawn:
+                    if chosen != LEAF or smallest == 1:
+                        break
+                    best = flag_bar  # a large node goes on, lest a clear split be lost by the draw
                 swap = at + _below(state, width - at)
                 tried, order[swap] = order[swap], order[at]
                 order[at] = tried
                 if constant_from[tried] < step:
                     continue
                 low, shift, found = 0, 0, NO_BETTER
-                if sizes[tried] <= 2:
+                if factors is not None and tried >= ordinary:
+                    factor, column = tried - ordinary, bins[tried]
+                    if written + sizes[tried] <= len(factors.lists):
+                        gain = best_levels(
+                            factors,
+                            factor,
+                            column,
+                            rows,
+                            targets,
+                            clusters,
+                            weight,
+                            best,
+                            noise,
+                            flag_bar,
+                        )
+                        if gain > best:
+                            best, found = gain * CLEARLY, 0
+                elif sizes[tried] <= 2:
                     own = place[tried]
                     right, spread = sums[0, own], sums[1, own] * (weight - sums[1, own])
-                    if (
-                        right * right > best * spread
-                        and smallest <= sums[2, own] <= len(rows) - smallest
-                    ):
-                        best, found = right * right / spread * CLEARLY, 0
+                    if smallest <= sums[2, own] <= len(rows) - smallest:
+                        if right * right > best * spread:
+                            best, found = right * right / spread * CLEARLY, 0
+                    elif smallest > 1 and right * right > max(flag_bar, best / HEAD_START) * spread:
+                        side = int(sums[2, own] < smallest)
+                        if stands_out(bins[tried], side, side, rows, targets, clusters, flag_bar):
+                            best, found = HEAD_START * right * right / spread * CLEARLY, 0
                 else:
                     column = bins[tried]
                     if sizes[tried] > SLOTS:
-                        low, shift = _window(column, rows)
-                    best, found = _best_cut(
-                        column, rows, targets, weight, smallest, best, histogram, low, shift
+                        low, shift = cuts.window(column, rows)
+                    best, found, promising = best_cut(
+                        column, rows, targets, limits, best, histogram, low, shift
                     )
+                    if promising:
+                        best, found = rare_cut(
+                            column, rows, targets, clusters, limits, best, found, low, shift
+                        )
                 if found >= 0:
                     chosen, cut, coarse = tried, found, shift > 0
                 elif found == CONSTANT:
                     constant_from[tried] = step
             if coarse:  # the winner's cut is placed to the bin
                 column, low = bins[chosen], cut + 1 - SLOTS // 2
-                found = _best_cut(column, rows, targets, weight, smallest, best, histogram, low, 0)[
-                    1
-                ]
+                best, found, promising = best_cut(
+                    column, rows, targets, limits, best, histogram, low, 0
+                )
+                if promising:
+                    found = rare_cut(column, rows, targets, clusters, limits, best, found, low, 0)[
+                        1
+                    ]
                 cut = found if found >= 0 else cut
         if chosen != LEAF:
-            middle = start + _part(bins[chosen], cut, rows)
-            border = first + _part(bins[chosen], cut, fillers)
+            if factors is not None and chosen >= ordinary:
+                draw = _below(state, 1 << 20) / (1 << 20)
+                levels, cut = list_levels(factors, chosen - ordinary, written, draw), ~written
+                middle = start + part_levels(bins[chosen], levels, factors.listed, rows)
+                border = first + part_levels(bins[chosen], levels, factors.listed, fillers)
+            else:
+                middle = start + _part(bins[chosen], cut, rows)
+                border = first + _part(bins[chosen], cut, fillers)
             step += 1
             if border == first:  # a split with an empty child gives way to its other child
                 start = middle
@@ -262,7 +224,13 @@ def grow(
                 nodes[node, 0], nodes[node, 1] = chosen, cut
                 for at, value in enumerate((middle, end, border, last, depth + 1, step, node)):
                     waiting[pending, at] = value
-                if depth < COUNTED_DEPTHS:
+                if factors is not None and chosen >= ordinary:
+                    written += len(levels) + 1
+                    if depth < COUNTED_DEPTHS:
+                        for level in levels:
+                            at = factors.first_count[chosen - ordinary] + level
+                            splits[depth, at] += 1 / len(levels)
+                elif depth < COUNTED_DEPTHS:
                     splits[depth, chosen] += 1
                 node, pending, depth = node + 1, pending + 1, depth + 1
             end, last = middle, border
@@ -275,7 +243,7 @@ def grow(
             leaves[leaf, at] = total / max(len(fillers), 1)
         node, leaf = node + 1, leaf + 1
         if not pending:
-            return node, leaf
+            return node, leaf, written
         pending -= 1
         start, end, first, last, depth, step, parent = waiting[pending]
         nodes[parent, 2] = node

@@ -4,10 +4,12 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from evaluation import InputError
+from evaluation import InputError, columns
+from evaluation.encoding import Encoding, holds_categories
 from reduced_form.forest.grower import Grower, Settings
 from reduced_form.named import NamedRegressor, unit_codes
 
@@ -18,6 +20,8 @@ class HonestForest(NamedRegressor):
 
     A node of at most `min_node_size` rows is not split. It tries a Poisson number of columns with
     mean `max_features`, by default sqrt(columns) + 20. The forest does not depend on `n_jobs`.
+
+    A DataFrame may have columns of text or of categories. Ordered ones are cut in their order.
     """
 
     def __init__(
@@ -41,22 +45,25 @@ class HonestForest(NamedRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`groups` names each row's cluster."""
-        X, y, weights = self._training(X, y, sample_weight)
+        self._categories = _categories_of(X)
+        numbers, y, weights = self._training(self._blanked(X), y, sample_weight)
+        X, sources = self._with_categories(numbers, X)
         used = self._used = weights > 0
         self._rows = X.copy()
         self._grower = self.grower(unit_codes(groups, len(y))[used])
         self.trees_ = self._grower.grow(X[used], y[used], weights[used])
-        self.feature_importances_ = self._in_given_order(self.trees_.importances)
+        importances = np.bincount(sources, self.trees_.importances)
+        self.feature_importances_ = self._in_given_order(importances)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Every tree speaks, also for rows that it saw; `predict_out_of_bag` is for those."""
-        X = self._new_rows(X)
+        X = self._terms(X)
         return self.trees_.predict(X, self.n_jobs)
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The sampling variance of each prediction, clustered if the fit was."""
-        X = self._new_rows(X)
+        X = self._terms(X)
         if self.max_samples != 0.5:
             raise InputError("The variance comes from half samples, so it needs max_samples=0.5.")
         return self.trees_.variance(X, self.n_jobs)
@@ -86,3 +93,44 @@ class HonestForest(NamedRegressor):
         )
         seed = int(check_random_state(self.random_state).randint(2**31))
         return Grower(settings, np.unique(unit, return_inverse=True)[1], seed, self.n_jobs)
+
+    def _terms(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._with_categories(self._new_rows(self._blanked(X)), X)[0]
+
+    def _blanked(self, X: Any) -> Any:
+        """With zeros for the categories, so that the rest is checked as any table of numbers."""
+        if self._categories is None:
+            return X
+        if not isinstance(X, pd.DataFrame):
+            raise InputError("This forest was fitted on categories, so it needs a DataFrame.")
+        blank = X.copy(deep=False)
+        for name in set(self._categories.sources):
+            columns.complete(X, name)
+            blank[name] = 0.0
+        return blank
+
+    def _with_categories(self, numbers: np.ndarray, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The trees' columns, and for each the column of `numbers` that it stands for."""
+        if self._categories is None:
+            return numbers, np.arange(numbers.shape[1])
+        names = pd.Index(self.feature_names_in_[self._order])
+        sources = names.get_indexer(pd.Index(self._categories.sources))
+        plain = np.setdiff1d(np.arange(len(names)), sources)
+        return np.hstack([numbers[:, plain], self._categories(X)]), np.r_[plain, sources]
+
+
+def _categories_of(X: Any) -> Encoding | None:
+    """scikit-learn keeps a table's names only if they are text."""
+    if not (isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)):
+        return None
+    names = [name for name in X.columns if _is_category(columns.column(X, name))]
+    return Encoding.of(X, names, ranked=True) if names else None
+
+
+def _is_category(values: pd.Series) -> bool:
+    """Dates, and True and False kept as objects, are read as numbers."""
+    inferred = pd.api.types.infer_dtype(values)
+    return inferred in ("categorical", "string", "mixed", "mixed-integer") and holds_categories(
+        values
+    )

@@ -1,7 +1,7 @@
 """A grown forest: its trees as flat arrays, and what they predict."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ from scipy.special import erfcx
 
 from evaluation import InputError
 from reduced_form.forest.bins import binned
-from reduced_form.forest.growing import COUNTED_DEPTHS, LEAF, compiled
+from reduced_form.forest.compiling import compiled
+from reduced_form.forest.factors import merged
+from reduced_form.forest.growing import COUNTED_DEPTHS, LEAF
+from reduced_form.forest.levels import is_listed
 
 ROWS_A_TASK = 2048
 
@@ -22,9 +25,11 @@ class Trees:
     edges: list[np.ndarray]
     nodes: np.ndarray
     leaves: np.ndarray  # each arm's mean weight, and mean weighted outcome less `centre`
-    starts: np.ndarray  # each tree's first node and leaf
+    starts: np.ndarray  # each tree's first node, leaf and list
     splits: np.ndarray  # by depth and column
     centre: float
+    factors: list[np.ndarray] = field(default_factory=list)  # each one's columns
+    lists: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint16))  # of their levels
 
     @property
     def importances(self) -> np.ndarray:
@@ -68,10 +73,11 @@ class Trees:
         self, X: np.ndarray, jobs: int | None, allowed: Any, slopes: np.ndarray
     ) -> np.ndarray:
         def block(rows: slice) -> np.ndarray:
-            bins = np.ascontiguousarray(binned(X[rows], self.edges).T)
+            bins = np.ascontiguousarray(merged(binned(X[rows], self.edges), self.factors).T)
             may = allowed(rows) if allowed else np.ones((1, len(bins)), dtype=bool)
             sums = np.zeros((len(bins), self.leaves.shape[1] + 2))
-            _add_leaves(self.nodes, self.leaves, self.starts, bins, may, slopes[rows], sums)
+            lists = self.lists if self.factors else None
+            _add_leaves(self.nodes, self.leaves, lists, self.starts, bins, may, slopes[rows], sums)
             return sums
 
         # A block should pass through a tree often enough to repay fetching it into the cache.
@@ -85,6 +91,7 @@ class Trees:
 def _add_leaves(
     nodes: np.ndarray,
     leaves: np.ndarray,
+    lists: np.ndarray | None,
     starts: np.ndarray,
     bins: np.ndarray,
     allowed: np.ndarray,
@@ -100,7 +107,10 @@ def _add_leaves(
                 continue
             node = np.uint32(0)
             while own[node, 0] != LEAF:
-                right = bins[row, np.uint32(own[node, 0])] > own[node, 1]
+                value, cut = bins[row, np.uint32(own[node, 0])], own[node, 1]
+                right = value > cut
+                if lists is not None and cut < 0:
+                    right = is_listed(lists, starts[tree, 2] + ~cut, value)
                 node = np.uint32(own[node, 2] if right else node + 1)
             leaf, influence = starts[tree, 1] + own[node, 2], 0.0
             for at in range(width):
