@@ -15,6 +15,7 @@ from evaluation import Caution, Cost, Evidence, InputError, Method, columns, lab
 from evaluation.context import as_names
 from evaluation.cost import is_binary
 from evaluation.method import outcomes_table
+from evaluation.ordered import is_ordered, order_of, ranks
 from evaluation.roster import OTHERS
 
 OFFER, INCOME = "wage offer", "other income"
@@ -67,9 +68,12 @@ class SemiparametricEffects(Method):
             self.settings = self.settings.with_wage_equation(controls.frame)
         # Further regressors are continuous if they are numbers, with more than two values.
         further = {name: columns.column(controls.frame, name) for name in self.regressors}
+        self._orders = {x: order for x, v in further.items() if (order := order_of(v))}
+        ordered = [x for x, v in further.items() if is_ordered(v)]
         numeric = [
             INCOME,
             *(x for x, v in further.items() if v.dtype.kind in "iuf" and v.nunique() > 2),
+            *ordered,
         ]
         self._fills = dict.fromkeys(numeric, np.nan)
         table = self.points(controls.frame)
@@ -78,7 +82,8 @@ class SemiparametricEffects(Method):
             if table.loc[known, name].isna().all():
                 raise InputError(f"No visible control has both an offer and '{name}'.")
         self._fills = {name: float(table.loc[known, name].median()) for name in numeric}
-        kinds = "cc" + "".join("c" if x in numeric else "u" for x in table.columns[2:])
+        kind = dict.fromkeys(numeric, "c") | dict.fromkeys(ordered, "o")
+        kinds = "cc" + "".join(kind.get(x, "u") for x in table.columns[2:])
         self.seen = table.fillna(self._fills)[known].reset_index(drop=True)
         self.outcome, self.weight = controls.outcome[known], controls.weight[known]
         groups = controls.unit_keys[known] if controls.roles.cluster else None
@@ -99,10 +104,12 @@ class SemiparametricEffects(Method):
         table[c.male] = _categories(pd.Series(columns.binary_with_gaps(rows, c.male)))
         for name in self.regressors:
             values = columns.column(rows, name)
-            is_number = name in self._fills
-            table[name] = (
-                columns.numbers_with_gaps(rows, name) if is_number else _categories(values)
-            )
+            if name in self._orders:
+                table[name] = ranks(values, self._orders[name])
+            elif name in self._fills:
+                table[name] = columns.numbers_with_gaps(rows, name)
+            else:
+                table[name] = _categories(values)
         return table
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -161,6 +168,7 @@ class SemiparametricEffects(Method):
             "given": {name: getattr(self, name) for name in given},
             "cost": self.cost.state(),
             "fills": self._fills,
+            "orders": self._orders,
             "data": [seen, self.outcome, self.weight],
             "kernel": [self.kernel.kinds, self.kernel.bandwidths_],
         }
@@ -169,6 +177,7 @@ class SemiparametricEffects(Method):
     def from_state(cls, state: dict[str, Any]) -> Self:
         method = cls(state["schooling"], **state["given"])
         method.cost, method._fills = Cost.from_state(state["cost"]), state["fills"]
+        method._orders = state.get("orders", {})
         seen, method.outcome, method.weight = state["data"]
         method.seen, (kinds, bandwidths) = pd.DataFrame(seen), state["kernel"]
         kernel = KernelRegression(kinds, method.degree, bandwidths=bandwidths)

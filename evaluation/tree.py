@@ -8,14 +8,18 @@ import numpy as np
 import pandas as pd
 
 from evaluation import columns, labels
+from evaluation.cuts import short_cut, written
 from evaluation.encoding import holds_categories
 from evaluation.errors import InputError
 from evaluation.method import Caution
+from evaluation.ordered import is_ordered, order_of, ranks
 from evaluation.rule import Advice, Rule
 
 MOST_CUTS = 255  # a column with more values is cut at this many quantiles
+MOST_LISTED = 3  # more ordered labels than this are printed as a range
 
-# Whether to treat, or a question {"column", "at_most" or "equals", "yes", "no"}. A gap answers no.
+# Whether to treat, or a question: {"column", "yes", "no"} and one of "at_most", "equals" and
+# "among" (the lowest labels of an order). A gap answers no, unless "equals" asks for it.
 Node = bool | dict[str, Any]
 
 
@@ -65,23 +69,28 @@ def best_tree(
         at = values.sum(axis=0).argmax()
         if values[:, at].sum() > best[0] + toll:
             best = values[:, at].sum(), questions[at] | {"yes": nodes[0, at], "no": nodes[1, at]}
-    return Tree(best[1])
+    return Tree(_worded(best[1], rows, np.ones(len(rows), dtype=bool)))
 
 
 def question_of(node: dict[str, Any]) -> str:
-    if "equals" in node:
-        return f"Is {node['column']} {node['equals'] or 'missing'}?"
-    return f"Is {node['column']} at most {node['at_most']:.10g}?"
+    if "at_most" in node:
+        return f"Is {node['column']} at most {written(node['at_most'])}?"
+    keys = node["among"] if "among" in node else [node["equals"]]
+    shown = [{"": "missing", "missing": '"missing"'}.get(key, key) for key in keys]
+    if len(shown) > MOST_LISTED:
+        return f"Is {node['column']} from {shown[0]} up to {shown[-1]}?"
+    return f"Is {node['column']} {' or '.join(shown)}?"
 
 
 def _ladders(rows: pd.DataFrame, name: str) -> list[tuple[list[dict[str, Any]], np.ndarray]]:
     """Questions whose yeses are nested, with the first to which each row says yes."""
-    if holds_categories(columns.column(rows, name)):
+    given = columns.column(rows, name)
+    if holds_categories(given) and not is_ordered(given):
         keys = labels.keys(rows[name])
         if len(set(keys)) > MOST_CUTS:
             raise InputError(f"Column '{name}' has too many categories for a tree.")
         return [([{"column": name, "equals": x}], (keys != x) * 1) for x in sorted(set(keys))]
-    values = columns.numbers_with_gaps(rows, name)
+    values = _numbers(rows, name)
     cuts = np.unique(known := values[~np.isnan(values)])
     if len(cuts) > MOST_CUTS:
         cuts = np.unique(np.quantile(known, np.linspace(0, 1, MOST_CUTS), method="lower"))
@@ -89,10 +98,39 @@ def _ladders(rows: pd.DataFrame, name: str) -> list[tuple[list[dict[str, Any]], 
     return [(questions, np.searchsorted(cuts, values))] * bool(questions)
 
 
+def _numbers(rows: pd.DataFrame, name: str) -> np.ndarray:
+    order = order_of(rows[name])
+    return ranks(rows[name], order) if order else columns.numbers_with_gaps(rows, name)
+
+
+def _worded(node: Node, rows: pd.DataFrame, asked: np.ndarray) -> Node:
+    """The search's tree, with questions fit to print that the rows `asked` answer as before."""
+    if isinstance(node, bool):
+        return node
+    name: str = node["column"]
+    by_value = "at_most" in node
+    values = _numbers(rows, name) if by_value else labels.keys(rows[name])
+    yes = asked & (values <= node["at_most"] if by_value else values == node["equals"])
+    no = asked & ~yes
+    if not (yes.any() and no.any()):
+        return _worded(node["yes" if yes.any() else "no"], rows, asked)
+    answers = {"yes": _worded(node["yes"], rows, yes), "no": _worded(node["no"], rows, no)}
+    if not by_value:
+        return node | answers
+    if np.isnan(values[no]).all():  # it only sets the gaps apart, and larger values are no gaps
+        return {"column": name, "equals": "", "yes": answers["no"], "no": answers["yes"]}
+    low, high = float(values[yes].max()), float(np.nanmin(values[no]))
+    if order := order_of(rows[name]):
+        return {"column": name, "among": order[: int(low) + 1]} | answers
+    return {"column": name, "at_most": short_cut(low, high)} | answers
+
+
 def _treats(node: Node, rows: pd.DataFrame) -> np.ndarray:
     if isinstance(node, bool):
         return np.full(len(rows), node)
-    if "equals" in node:
+    if "among" in node:
+        yes = ~np.isnan(ranks(columns.column(rows, node["column"]), node["among"]))
+    elif "equals" in node:
         yes = labels.keys(columns.column(rows, node["column"])) == node["equals"]
     else:
         yes = columns.numbers_with_gaps(rows, node["column"]) <= node["at_most"]

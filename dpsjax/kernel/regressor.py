@@ -11,6 +11,8 @@ from dpsjax.kernel import smoothing
 from dpsjax.kernel.bandwidths import Scale, search
 from dpsjax.kernel.criterion import Cells, Criterion
 from evaluation import InputError, columns, labels
+from evaluation.errors import shortlist
+from evaluation.ordered import order_of, ranks
 from reduced_form.named import NamedRegressor, unit_codes
 
 MOST_LEVELS = 200
@@ -23,6 +25,8 @@ class KernelRegression(NamedRegressor):
     `kinds` has a letter for each column: c continuous (Gaussian, in its own units), u unordered
     (1 - l if equal, else l / (levels - 1)), or o ordered (l ** gap). Without `bandwidths` they are
     chosen by least squares, leaving out each row, or each cluster if `fit` gets `groups`.
+
+    An ordered column holds numbers or an ordered pandas category, whose gap is counted in ranks.
     """
 
     def __init__(
@@ -42,12 +46,17 @@ class KernelRegression(NamedRegressor):
 
     @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        self._categories = {}
+        self._categories, self._orders = {}, {}
         if isinstance(X, pd.DataFrame):
             self._categories = {
                 name: pd.Index(sorted(set(labels.keys(columns.complete(X, name)))))
                 for name, kind in zip(X.columns, self.kinds or "", strict=False)
                 if kind == "u"
+            }
+            self._orders = {
+                name: order
+                for name, kind in zip(X.columns, self.kinds or "", strict=False)
+                if kind == "o" and (order := order_of(columns.complete(X, name)))
             }
         X, y, weights = self._training(self._coded(X), y, sample_weight)
         cluster = np.full(len(y), -1) if groups is None else unit_codes(groups, len(y))
@@ -104,7 +113,14 @@ class KernelRegression(NamedRegressor):
         return self._scale.sharpness(self.bandwidths_[self._order] / self._unit)
 
     def _coded(self, X: Any) -> Any:
-        """A category that is new equals none of the old."""
+        """A category that is new equals none of the old, but has no place in an order."""
+        if isinstance(X, pd.DataFrame) and getattr(self, "_orders", None):
+            X = X.copy()
+            for name, order in self._orders.items():
+                found = ranks(columns.complete(X, name), order)
+                fault = f"Column '{name}' has a label outside its order ({shortlist(order)})"
+                columns.refuse_rows(X, np.isnan(found), fault, "Declare it among the categories.")
+                X[name] = found
         if isinstance(X, pd.DataFrame) and getattr(self, "_categories", None):
             X = X.copy()
             for name, known in self._categories.items():
