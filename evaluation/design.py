@@ -8,7 +8,7 @@ from evaluation.context import ARMS, Experiment
 from evaluation.errors import InputError
 from evaluation.estimates import Linear
 
-ENOUGH_SMALL_STRATA = {"default": 2, "paper": 10}  # to take the error from the spread between them
+ENOUGH_SMALL_STRATA = 10  # to take the error from the spread between them
 
 
 class Design:
@@ -43,8 +43,7 @@ class Design:
                     f"The {name} arm has one {noun} with outcomes that no method saw, and a "
                     "standard error needs at least two."
                 )
-        enough = ENOUGH_SMALL_STRATA["paper" if paper else "default"]
-        unit, stratum = _pooled(unit, stratum, self._arm, enough)
+        unit, stratum = _pooled(unit, stratum, self._arm, paper)
         of_cluster = np.full(self.cluster.max() + 1, -1)
         of_cluster[self.cluster[seen]] = unit
         of_cluster[of_cluster < 0] = unit.max() + 1 + np.arange(np.sum(of_cluster < 0))
@@ -138,7 +137,7 @@ def _units_in_arms(unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray) -> np
 
 
 def _pooled(
-    unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray, enough: int
+    unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray, paper: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Units and strata, once the strata with under two units in an arm have become one."""
     counts = _units_in_arms(unit, stratum, arm)
@@ -146,6 +145,7 @@ def _pooled(
     if not small.any():
         return unit, stratum
     nested = len(pd.unique(unit * len(counts) + stratum)) == unit.max() + 1
+    enough = ENOUGH_SMALL_STRATA if paper else 2
     if nested and small.sum() >= enough and (counts[small] > 0).sum(axis=0).min() > 1:
         # Each becomes one unit, so that matched pairs keep the precision that matching bought.
         unit = _codes(np.where(small[stratum], -1 - stratum, unit))

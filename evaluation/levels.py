@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from evaluation import columns
 from evaluation.design import Design
 from evaluation.estimates import Linear
 from evaluation.leverage import inverse_root, within_units
+from evaluation.stratum_levels import StratumLevels
 
 LARGEST_SHARE = 0.5 + 1e-9  # of an arm's evidence on a decision, that one unit may supply
 MOST_LEVERAGE = 0.75
-UNLIKE = 0.5 + 1e-9  # the gap in a rule's share beyond which a pair has no level of its own
 
 Decisions = Float[np.ndarray, "row rule"]
 
@@ -26,7 +25,8 @@ class Scores:
     """What treating each row adds to the mean outcome. A rule's gain is the sum over its picks."""
 
     values: np.ndarray
-    levels: "Levels"
+    design: Design
+    strata: StratumLevels
     effect: np.ndarray
     noise: np.ndarray
     level: np.ndarray
@@ -34,9 +34,10 @@ class Scores:
     cross_fitted: bool
 
     def gain(self, treat: np.ndarray) -> Linear:
-        design, share = self.levels.design, self.levels.share(treat)
+        design, share = self.design, self.strata.share(treat)
+        noise = self.strata.widened(treat, share) * (self.noise - self.others)
         # A stratum's level goes back in, as the design knows best where it cancels.
-        noise = treat * (self.noise - self.others) + share * (self.others + self.level)
+        noise += share * (self.others + self.level)
         error = design.difference(noise, self.cross_fitted).plus(design.mean(treat * self.effect))
         return Linear(float(treat @ self.values), error.influence)
 
@@ -50,13 +51,13 @@ class Levels:
 
     def __init__(self, design: Design, decisions: Decisions) -> None:
         self.design, weight, treated = design, design.weight, design.treated[:, None]
-        self._group, self._lot, self._mix = _groups(design, decisions)
+        self._strata = StratumLevels(design, decisions)
         self.decisions = decisions = _supported(design, decisions)
         terms = np.column_stack([treated, decisions * treated, decisions * ~treated])
         self._terms = np.asfortranarray(terms)
 
         # An orthonormal basis under the weights: first the arm, and then the rest.
-        centred = np.array([x - self._level(x) for x in self._terms.T])
+        centred = np.array([x - self._strata.mean(x) for x in self._terms.T])
         gram = (centred * weight) @ centred.T
         arm, apart = np.split(np.eye(len(gram)), [1], axis=1)
         apart[0] = -gram[0, 1:] / gram[0, 0]
@@ -76,26 +77,22 @@ class Levels:
 
     def scores(self, values: np.ndarray, effect: np.ndarray | None = None) -> Scores:
         """After a cross-fitted prediction, `values` are its residuals and `effect` is its own."""
-        design = self.design
+        design, strata = self.design, self._strata
         values = np.where(design.observed, values - values[design.observed.argmax()], 0)
         slopes = self._to_slopes @ ((design.weight * values) @ self._basis)
         left = values - self._terms @ slopes
-        level = self._level(left)
+        level = strata.mean(left)
         residuals, cross_fitted = left - level, effect is not None
         if_treated, if_not = slopes[1:].reshape(2, -1)
         fitted = slopes[0] + self.decisions @ (if_treated - if_not)
         effect = fitted if effect is None else fitted + effect
 
-        others, signed = self._mean_of_others(residuals), design.sign * design.weight
-        stratum = np.bincount(self._group, signed * others)[self._group]
-        spread = stratum / np.bincount(self._group, design.population)[self._group]
-        each = design.population * (effect + spread) + signed * (residuals - others)
+        others, signed = strata.mean_of_others(residuals), design.sign * design.weight
+        each = design.population * effect + signed * (residuals - others)
+        each += strata.spread(signed * others)
+        level -= np.average(level, weights=design.weight)
         noise = self.reweighting * (residuals if cross_fitted else self._unpulled(residuals))
-        return Scores(each, self, effect, noise, level, others, cross_fitted)
-
-    def share(self, treat: np.ndarray) -> np.ndarray:
-        """For each row, the share of its stratum that a rule treats."""
-        return columns.cell_means(self._group, treat, self.design.population)[self._group]
+        return Scores(each, design, strata, effect, noise, level, others, cross_fitted)
 
     def degrees_of_freedom(self, differences: np.ndarray) -> float:
         """The design's, less the share that the decisions' slopes use up."""
@@ -105,21 +102,6 @@ class Levels:
             return np.inf
         used = np.average(self._leverage[design.unit], weights=squares)
         return max(design.degrees_of_freedom(loadings) * (1 - used), 1)
-
-    def _level(self, values: np.ndarray) -> np.ndarray:
-        return columns.cell_means(self._group, values, self.design.weight)[self._group]
-
-    def _mean_of_others(self, residuals: np.ndarray) -> np.ndarray:
-        """In the row's stratum. A level that included its own outcome would bias small strata."""
-        weight, cell = self.design.weight, 2 * self._group + self.design.treated
-        if not self._mix.any():
-            return np.zeros(len(weight))
-        size, total = (np.bincount(cell, x, len(self._mix)) for x in (weight, weight * residuals))
-        own_size, own = (np.bincount(self._lot, x)[self._lot] for x in (weight, weight * residuals))
-        mix = self._mix[cell]
-        same = (total[cell] - own) / np.where(mix > 0, size[cell] - own_size, 1)
-        opposite = total / np.where(size > 0, size, 1)
-        return mix * same + (self._mix * opposite)[cell ^ 1]
 
     def _unpulled(self, residuals: np.ndarray) -> np.ndarray:
         """With the CR2 correction, less that for the arms' means, which the design makes."""
@@ -135,30 +117,6 @@ class Levels:
         found = inverse_root(left, root * residuals, design.unit)[0]
         found *= np.sqrt(1 - np.bincount(piece, design.weight)[piece])
         return np.divide(found, root, out=np.zeros(len(root)), where=design.observed)
-
-
-def _groups(design: Design, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that share a level; the lots that were randomised; each arm's part in that level.
-
-    A pair has no others to give its level. It uses its own unless a rule parts the two, since then
-    one's effect would be credited to the other.
-    """
-    seen, rows = design.observed, np.arange(len(design.weight))
-    stratum = design.stratum if design.balanced else np.zeros_like(design.stratum)
-    if not stratum.any():
-        return stratum, rows, np.zeros(2)
-    cell, cells = 2 * stratum + design.treated, 2 * (stratum.max() + 1)
-    lot = columns.distinct_rows([design.cluster, stratum], len(rows))[0]
-    if (columns.cell_means(lot, design.treated, seen * 1.0) % 1).any():
-        lot = rows  # clusters hold both arms, so people were randomised
-    lots = np.bincount(np.unique(lot[seen] * cells + cell[seen]) % cells, minlength=cells)
-    lots = lots.reshape(-1, 2) * (lots.reshape(-1, 2) > 1)
-    mix = lots / np.maximum(lots.sum(axis=1, keepdims=True), 1)
-    size, parted = np.bincount(stratum, design.weight) / 2, np.zeros(len(lots), dtype=bool)
-    for treat in decisions.T:
-        parted |= np.abs(np.bincount(stratum, design.sign * design.weight * treat)) > UNLIKE * size
-    pooled = (parted & ~lots.any(axis=1)) | (size == 0)
-    return np.where(pooled[stratum], pooled.argmax(), stratum), lot, mix.ravel()
 
 
 def _supported(design: Design, decisions: Decisions) -> Decisions:

@@ -39,11 +39,16 @@ def shared_rows(first: Context, second: Context) -> int:
     known = [np.flatnonzero(~np.isnan(each.outcome)) for each in tables]
     if min(map(len, known)) < 2:
         return 0
-    roles = {*first.withheld, *second.withheld, *as_names(first.roles.id or second.roles.id)}
-    common = [x for x in first.frame.columns.intersection(second.frame.columns) if x not in roles]
+    common = list(first.frame.columns.intersection(second.frame.columns))
+    common = [name for name in common if name not in first.withheld | second.withheld]
+    ids = [name for each in tables for name in as_names(each.roles.id)]
+    keys = [each.id_keys for each in tables]
+    if len(ids) < 2 and (found := [x for x in common if all(_is_id(y.frame[x]) for y in tables)]):
+        ids, keys = [*ids, found[0]], [labels.keys(each.frame[found[0]]) for each in tables]
+    common = [name for name in common if name not in ids]
     outcomes = [_hashed(x.outcome[rows] + 0.0) for x, rows in zip(tables, known, strict=True)]
     coincidence = (_pairs(*outcomes) + 1) / (len(known[0]) * len(known[1]) + 1)
-    places = _same_ids(*(x.id_keys[rows] for x, rows in zip(tables, known, strict=True)))
+    places = _same_ids(*(x[rows] for x, rows in zip(keys, known, strict=True)))
     # Without the other columns too, which may have been recoded in one of the tables.
     for names in common, []:
         before = [_covariates(x, names, tables)[at] for x, at in zip(tables, known, strict=True)]
@@ -101,6 +106,10 @@ def _pairs(first: np.ndarray, second: np.ndarray) -> float:
     code, values = pd.factorize(np.concatenate([first, second]))
     left, right = (np.bincount(x, minlength=len(values)) for x in np.split(code, [len(first)]))
     return float(left @ right)
+
+
+def _is_id(values: pd.Series) -> bool:
+    return values.dtype.kind != "f" and values[:1000].is_unique and values.is_unique
 
 
 def _same_ids(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:

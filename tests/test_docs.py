@@ -14,7 +14,7 @@ from dpsjax.studies import kinds, schema
 from evaluation import Cost, Evidence
 from tests.manual import ROOT, run_samples, text_of
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +66,8 @@ def test_the_other_samples_find_their_truth():
     )
     means = found["frame"].groupby("treated").enrolled.mean()
     assert method.predict(found["frame"]).gain.iloc[0] == pytest.approx(means[1] - means[0])
+    grown = run_samples("docs/forests.md")
+    assert grown["forest"].score(grown["rows"], grown["mean"]) > 0.8
     effect = run_samples("docs/reduced-form.md", kinds=["python"])["effect"]
     assert effect.selected == ["b_3"] and effect.conf_int[0] < 0.5 < effect.conf_int[1]
 

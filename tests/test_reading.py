@@ -164,3 +164,11 @@ def test_numbers_with_their_unit_are_not_taken_for_categories():
     frame = pd.read_csv(io.StringIO("y,t,km\n1,0,1.5 km\n2,1,2 km\n0,0,7 km\n3,1,8 km\n"))
     with pytest.raises(InputError, match=r"'km' holds '1\.5 km'"):
         double_selection(frame, outcome="y", treatment="t", controls="km")
+
+
+def test_ordered_words_keep_their_order(tmp_path):
+    band = pd.Categorical(["low", "high", None, "mid"], ["low", "mid", "high"], ordered=True)
+    took = pd.Categorical(["no", "yes"] * 2, ordered=True)
+    pd.DataFrame({"band": band, "took": took}).to_parquet(tmp_path / "table.parquet")
+    found = read_table(tmp_path / "table.parquet")
+    assert found.band.array.equals(band) and found.took.tolist() == [0, 1, 0, 1]

@@ -1,5 +1,7 @@
 """The figures of a study."""
 
+import textwrap
+
 import numpy as np
 import pandas as pd
 
@@ -84,7 +86,9 @@ def tree(name: str, stem: str, rule: Tree, simulated: bool) -> Picture:
         if isinstance(node, bool):
             text, colour = ("Treat", "#bfe0f5") if node else ("Do not treat", "#eeeeee")
         else:
-            text, colour = plain(question_of(node), 40), "white"
+            # Never shortened: the picture is the rule.
+            lines = textwrap.wrap(question_of(node), 36, break_on_hyphens=False)
+            text, colour = "\n".join(map(plain, lines)), "white"
             for answer, side in ("yes", -1), ("no", 1):
                 below = x + side / 2 ** (depth + 1)
                 axes.plot([x, below], [-depth, -depth - 1], color="grey", lw=1)

@@ -22,7 +22,7 @@ from evaluation.firewall import SetAside
 from evaluation.rule import Picks, Predicted, Scaled, Where
 from evaluation.tree import Tree
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks some of the forests' and trees' keys, and opens as it is
 KIND = "dpsjax rules"
 MANIFEST, ARRAYS, SEAL = "frozen.json", "arrays.npz", "seal.json"
 METHODS = {

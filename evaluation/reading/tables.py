@@ -38,13 +38,15 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark is a point or a comma, not '{decimal}'.")
     labels: Labels = {}
-    likely, suffix = "", path.suffix.lower()
+    likely, suffix, ordered = "", path.suffix.lower(), {}
     try:
         if suffix in WORKBOOKS:
             frame = _sheet(path, sheet, names)
         elif suffix in READERS:
             frame, labels = READERS[suffix](path)
-            frame = _widened(frame).rename(columns=layout.as_text)
+            frame = frame.rename(columns=layout.as_text)
+            ordered = {x: y for x, y in frame.dtypes.items() if getattr(y, "ordered", False)}
+            frame = _widened(frame)
             frame.index = pd.RangeIndex(1, len(frame) + 1)
         else:
             frame, likely = read_delimited(path, lambda name: folded(name) in folded_ids)
@@ -60,6 +62,9 @@ def read_table(
     except Exception as error:  # each format's library has errors of its own
         cause = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
         raise InputError(f"Cannot read {path}: {cause}{'.' * (not cause.endswith('?'))}") from None
+    for name, dtype in ordered.items():  # words keep their order; numbers have their own
+        if frame[name].dtype.kind == "O" and frame[name].dropna().isin(dtype.categories).all():
+            frame[name] = frame[name].astype(dtype)
     frame = frame.dropna(how="all")
     if labels:
         codes = {

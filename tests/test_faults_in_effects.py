@@ -1,0 +1,229 @@
+"""Ordinary trials on which `effect` and `power` must be right by default. Data are simulated."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from benchmarks.coverage import effects as designs
+from evaluation import InputError, Rule, contrast
+from reduced_form import balance_table, double_selection, from_pilot, minimum_detectable_effect
+from tests.commands import invoke, results
+from tests.matrices import cr2, indicators
+from tests.trials import experiment, trial
+
+
+def drawn(name, seed=0):
+    return designs.DESIGNS[name](np.random.default_rng(seed))[:2]
+
+
+def effect(frame, **roles):
+    return double_selection(frame, outcome="y", treatment="d", **roles)
+
+
+def assert_matches(found, estimate, error, freedom):
+    expected = [estimate, error, *stats.t.interval(0.95, freedom, estimate, error)]
+    assert_allclose([found.estimate, found.std_error, *found.conf_int], expected, rtol=1e-7)
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_fifty_pairs_of_villages_get_the_paired_t_test():
+    frame, roles = drawn("50 pairs of villages")
+    gaps = frame.groupby(["block", "d"]).y.mean().diff()[:, 1]
+    assert_matches(effect(frame, **roles), gaps.mean(), stats.sem(gaps), 49)
+
+
+@pytest.mark.parametrize(
+    "name", ["2 treated clusters of 50", "5 of 50", "6 of 60 unequal ones", "3 treated rows of 200"]
+)
+def test_few_treated_units_get_cr2_and_keep_the_level(name):
+    frame, roles = drawn(name)
+    assert_matches(
+        effect(frame, **roles), *cr2(frame.y, frame.d, [frame.d * 0 + 1], None, frame.village)
+    )
+    assert np.mean([designs.covers(designs.DESIGNS[name], seed) for seed in range(150)]) > 0.92
+
+
+@pytest.mark.parametrize("cluster", [None, "village", "crossing"])
+@pytest.mark.parametrize("strata", ["block", "cell"])
+def test_errors_with_weights_strata_and_controls_against_full_matrices(cluster, strata):
+    generator = np.random.default_rng(1)
+    frame = designs.villages(generator, 60, 2, size=6, unequal=0.5, block=6)[0]
+    frame["d"] = (generator.random(len(frame)) < 0.25 + 0.05 * frame.block) * 1
+    frame["crossing"], frame["cell"] = frame.index % 55, frame.index % 3
+    frame["kind"] = generator.choice([*"abcd"], len(frame))
+    found = effect(frame, strata=strata, cluster=cluster, weights="w", always=["x", "kind"])
+    in_stratum, in_cell, in_arm = (
+        frame.groupby(by).w.transform("sum") for by in ([strata], [strata, "d"], ["d"])
+    )
+    others = [indicators(frame[strata]), frame.x, indicators(frame.kind)]
+    weights = frame.w * in_stratum * in_arm / in_cell
+    assert_matches(found, *cr2(frame.y, frame.d, others, weights, cluster and frame[cluster]))
+
+
+@pytest.mark.parametrize(
+    ("treated", "roles"),
+    [
+        ("village == 0", {"cluster": "village"}),
+        ("village > 0", {"cluster": "village", "errors": "cr1"}),
+        ("village == 0 and x > 0", {"cluster": "village", "always": "x"}),
+        ("index == 0", {}),
+        ("village < 2", {"cluster": "village", "always": "first"}),
+    ],
+)
+def test_a_design_that_gives_no_error_is_refused(treated, roles):
+    frame = drawn("5 of 50")[0].eval("first = village == 0")
+    with pytest.raises(InputError, match=r"(one|single) (cluster|row)"):
+        effect(frame.assign(d=frame.eval(treated) * 1), **roles)
+
+
+@pytest.mark.parametrize("errors", [None, "cr1"])
+def test_fixed_effects_inside_clusters_give_the_error_of_first_differences(errors):
+    frame, roles, _ = designs.two_waves(np.random.default_rng(0), count=60)
+    changes = frame[1::2].assign(y=frame.y.diff()[1::2])
+    expected = cr2(changes.y, changes.d, [changes.wave], None, changes.village)
+    found = effect(frame, **roles, errors=errors)
+    assert found.std_error == pytest.approx(expected[1], rel=0.01)
+    assert_matches(effect(frame, **roles), *expected)
+
+
+def test_thousands_of_strata_take_memory_linear_in_the_rows():
+    frame = pd.DataFrame({"s": np.arange(8000) // 4, "d": np.arange(8000) % 2})
+    frame["y"], frame["village"] = np.random.default_rng(0).normal(size=8000), frame.index // 200
+    found, peak = peak_bytes(lambda: effect(frame, strata="s", cluster="village"))
+    gaps = frame.groupby(["village", "d"]).y.mean().diff()[:, 1]
+    assert_matches(found, gaps.mean(), stats.sem(gaps), 39)
+    assert peak < 1000 * len(frame)
+
+
+@pytest.mark.parametrize("role", ["controls", "always"])
+def test_text_with_many_categories_is_absorbed(role):
+    frame, _, _ = designs.many_categories(np.random.default_rng(0), rows=4000, count=1000)
+    frame["name"] = [f"person {x}" for x in frame.index]
+    roles = {"controls": ["name", "place"]} | {role: ["name", "place"][role == "always" :]}
+    (found, table), peak = peak_bytes(
+        lambda: (effect(frame, **roles), balance_table(frame, outcome="y", treatment="d", **roles))
+    )
+    within = frame[["y", "d"]] - frame.groupby("place")[["y", "d"]].transform("mean")
+    assert found.estimate == pytest.approx(within.y @ within.d / (within.d @ within.d))
+    assert found.selected == ["place"] and table.empty
+    assert peak < 1000 * len(frame)
+
+
+def test_many_categories_that_cross_the_strata_or_only_name_the_clusters():
+    frame, _, _ = designs.many_categories(np.random.default_rng(0), rows=600, count=150)
+    frame["s"] = frame.index % 4
+    found = effect(frame, controls="place", strata="s", weighting="precision")
+    assert_matches(found, *cr2(frame.y, frame.d, [indicators(frame.place), indicators(frame.s)]))
+    frame, roles, _ = designs.villages(np.random.default_rng(0), 300, 150, size=5)
+    assert (
+        effect(frame.eval("v = village").astype({"v": "category"}), controls="v", **roles).selected
+        == []
+    )
+
+
+def test_strata_treated_at_different_rates_give_the_average_effect():
+    frame, roles = drawn("Two strata treated at 50% and 10%")
+    frame.loc[frame.index % 7 == 0, "y"] = np.nan
+    frame.loc[(frame.s == 0) & (frame.index % 3 == 0), "y"] = np.nan
+    average = frame.groupby(["s", "d"]).y.mean().diff()[:, 1].mean()
+    whole = experiment(frame, outcome="y", treatment="d", **roles)
+    assert effect(frame, **roles).estimate == pytest.approx(average)
+    assert contrast(Rule.everyone(), Rule.nobody(), whole).estimate == pytest.approx(average)
+
+
+def test_each_arm_is_compared_in_the_strata_that_have_it():
+    frame = trial(120).assign(d=lambda x: x.child % 3, y=lambda x: x.weight * x.province * x.d)
+    frame = frame.query("not (province == 0 and d == 2) and not (province == 1 and d == 0)")
+    found = effect(frame, strata="province")
+    means = frame.groupby(["province", "d"]).y.mean().unstack()
+    for arm in 1, 2:
+        gaps = (means[arm] - means[0]).dropna()
+        expected = np.average(gaps, weights=frame.province.value_counts()[gaps.index])
+        assert found.estimate[f"d={arm}"] == pytest.approx(expected)
+    assert len(found.warnings) == 2
+
+
+@pytest.mark.parametrize("text", [False, True])
+@pytest.mark.parametrize("role", ["controls", "always"])
+def test_a_control_with_gaps_costs_rows_only_if_it_confounds(role, text):
+    def with_gaps(confounding):
+        frame = designs.control_with_gaps(np.random.default_rng(0), confounding, 3000)[0]
+        return (
+            frame.assign(x=pd.cut(frame.x, [-9, -0.5, 0.5, 9], labels=[*"abc"])) if text else frame
+        )
+
+    frame = with_gaps(1)
+    found, complete = effect(frame, **{role: "x"}), effect(frame.dropna(), **{role: "x"})
+    assert found.conf_int == pytest.approx(complete.conf_int)
+    assert f"{frame.x.isna().sum()} rows are left out because they lack 'x'" in found.warnings[0]
+    assert effect(with_gaps(0), **{role: "x"}).rows == 3000
+
+
+def test_a_control_that_nearly_determines_the_treatment_is_named():
+    frame = drawn("200 pairs of people")[0].rename(columns={"x": "b_x"})
+    frame["b_took_it"] = frame.d * (frame.index % 10 > 0)
+    (warning,) = effect(frame, controls="b_*").warnings
+    assert "'b_took_it' explains" in warning
+    assert effect(frame, controls="b_*", after_treatment="b_took_it").warnings == []
+    with pytest.raises(InputError, match="'b_took_it' determines it"):
+        effect(frame.assign(b_took_it=frame.d), controls="b_*")
+
+
+def test_filters_combine_and_outputs_name_what_was_estimated(tmp_path):
+    frame = trial()
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    given = "effect", tmp_path / "data.csv", "--treatment", "treated", "--out", tmp_path
+    done = invoke(*given, "--outcome", "enrolled", "--where", "age > 9", "--where", "male")
+    found, kept = results(tmp_path), frame.query("age > 9 and male == 1")
+    assert found["estimate"] == pytest.approx(kept.groupby("treated").enrolled.mean().diff()[1])
+    assert (found["outcome"], found["arms"], found["rows"]) == ("enrolled", ["treated"], len(kept))
+    assert found["where"] == ["age > 9", "male"]
+    outputs = [(tmp_path / x).read_text() for x in ("report.html", "tables/effect.csv")]
+    for text in (done.stdout, *outputs, repr(effect(kept.eval("y = enrolled\nd = treated")))):
+        assert str(len(kept)) in text and ("enrolled" in text or "'y'" in text)
+    twice = invoke(*given, "--outcome", "enrolled", "--outcome=grade")
+    assert (twice.returncode, twice.stderr[:31]) == (2, "Error: --outcome is given twice")
+
+
+def test_power_allows_for_unequal_clusters():
+    generator, icc = np.random.default_rng(0), 0.1
+    sizes = np.ceil(generator.gamma(1.5, 30, 200))
+    design = {"cluster_size": sizes.mean(), "icc": icc, "cluster_cv": sizes.std() / sizes.mean()}
+    detectable = minimum_detectable_effect(sizes.sum(), **design)
+    means = generator.normal(0, np.sqrt(icc + (1 - icc) / sizes), (20_000, 200))
+    treated = generator.permuted(np.tile([0, 1], (20_000, 100)), axis=1)
+    gaps = np.subtract(*(np.average(means, 1, sizes * arm) for arm in (treated, 1 - treated)))
+    assert np.mean(gaps + detectable > 1.98 * gaps.std()) == pytest.approx(0.8, abs=0.015)
+    given = "power", "--n", 4000, "--cluster-size", 40, "--icc", icc
+    assert "clusters of equal size" in invoke(*given).stdout
+    assert "cluster_cv = 0.8" in invoke(*given, "--cluster-cv", 0.8).stdout
+
+
+def test_a_pilot_gives_its_own_share_treated(tmp_path):
+    frame = trial(60).assign(arm=lambda x: np.array(["none", "cash", "cash", "food"])[x.child % 4])
+    frame.to_csv(tmp_path / "pilot.csv", index=False)
+    given = ["power", "--n", 1000, "--pilot", tmp_path / "pilot.csv", "--outcome", "weight"]
+    given += ["--treatment", "arm", "--control-arm", "none", "--where", "arm != 'food'"]
+    kept = frame.query("arm != 'food'")
+    for share, options in (np.mean(kept.arm == "cash"), []), (0.5, ["--share-treated", 0.5]):
+        expected = 2.804 * kept.weight.std() / np.sqrt(1000 * share * (1 - share))
+        printed = invoke(*given, *options).stdout.splitlines()[0].split()[-1]
+        assert float(printed.rstrip(".")) == pytest.approx(expected, rel=0.003)
+
+
+def test_a_pilot_in_pairs_keeps_the_correlation_within_its_clusters():
+    frame, roles, _ = designs.villages(np.random.default_rng(0), 2000, 1, block=2)
+    found = from_pilot(frame, outcome="y", treatment="d", **roles)
+    variance_of_mean = found.std_dev**2 * (1 - found.explained) * (1 + 19 * found.icc) / 20
+    assert variance_of_mean == pytest.approx(0.16 + 1 / 20, rel=0.1)
