@@ -50,11 +50,10 @@ class Levels:
     """
 
     def __init__(self, design: Design, decisions: Decisions) -> None:
-        self.design, weight, treated = design, design.weight, design.treated[:, None]
+        self.design, weight, treated = design, design.weight, design.treated
         self._strata = StratumLevels(design, decisions)
         self.decisions = decisions = _supported(design, decisions)
-        terms = np.column_stack([treated, decisions * treated, decisions * ~treated])
-        self._terms = np.asfortranarray(terms)
+        self._terms = np.vstack([treated, decisions.T * treated, decisions.T * ~treated]).T
 
         # An orthonormal basis under the weights: first the arm, and then the rest.
         centred = np.array([x - self._strata.mean(x) for x in self._terms.T])
@@ -130,7 +129,7 @@ def _supported(design: Design, decisions: Decisions) -> Decisions:
             kept.append(at)
             for arm, direction in zip(arms, directions, strict=True):
                 arm.add(direction)
-    return decisions[:, kept]
+    return decisions.T[kept].T
 
 
 class _Arm:

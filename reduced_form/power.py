@@ -145,18 +145,19 @@ def from_rules(
     if not differences.any():
         raise InputError("The two rules treat the same people, so nothing can tell them apart.")
 
-    def variance_of_mean(values: np.ndarray) -> float:
-        values = differences * values
-        return float(np.sum(np.bincount(unit, weight * (values - weight @ values)) ** 2))
-
     arms = np.array([outcome, outcome - (cost or Cost())(rows, outcome)])
     levels = np.zeros_like(arms)
     if estimator == "default":
         basis = columns.orthonormal(np.column_stack([np.ones(len(rows)), picks]), weight)
         levels = (arms * weight) @ basis @ basis.T
-    # What the levels say is averaged over both arms, so it counts a quarter in the formula.
-    variance = np.mean(list(map(variance_of_mean, arms - levels)))
-    variance += variance_of_mean(levels[1] - levels[0]) / 4
-    # With a correlation of 1, the formula takes each cluster as one observation.
-    units = unit.max() + 1
-    return ContrastNoise(math.sqrt(variance * units**2 / (units - 1)), 0, len(unit) / units, 1)
+    # The formula multiplies by 4 for two equal arms, but the levels are averaged over both.
+    parts = differences * np.vstack([(arms - levels) / math.sqrt(2), (levels[1] - levels[0]) / 2])
+    influences = weight * (parts - (parts @ weight)[:, None])
+    units, size = unit.max() + 1, len(unit) / (unit.max() + 1)
+    variance = sum(np.sum(np.bincount(unit, x) ** 2) for x in influences) * units / (units - 1)
+    if not variance:
+        raise InputError("The outcome does not vary among the people on whom the rules differ.")
+    # The correlation at which equal clusters of the mean size would give that variance.
+    icc = np.clip((variance / np.sum(influences**2) - 1) / (size - 1), 0, 1) if size > 1 else 0
+    deviation = math.sqrt(variance * len(unit) / (1 + (size - 1) * icc))
+    return ContrastNoise(deviation, 0, float(size), float(icc))

@@ -101,6 +101,8 @@ class Analysis:
         design = [x for key in ("treatment", "cluster", "strata") for x in as_names(roles.get(key))]
         unused = lost | (columns.weights(frame, roles.get("weights")) == 0)
         unplaced = unused & ~columns.known(frame, design)
+        for name in as_names(roles.get("treatment")) if unused.any() else ():
+            unplaced |= ~frame[name].isin(frame[name][~unused].unique()).to_numpy()
         if lost.all():
             raise InputError(f"No row has an outcome in '{roles['outcome']}'.")
         kind: Any = Experiment if roles.get("treatment") else Context
@@ -209,7 +211,9 @@ def _missing_outcomes(context: Context, unplaced: int) -> list[str]:
         )
     ]
     if unplaced:
-        counts.append(f"{unplaced:,} that also lack their arm, cluster or stratum")
+        counts.append(
+            f"{unplaced:,} that are in none of the arms, or lack their cluster or stratum"
+        )
     return [
         f"{lost.sum() + unplaced:,} rows have no outcome and are left out: {shortlist(counts, 13)}."
     ]

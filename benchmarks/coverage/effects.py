@@ -1,4 +1,4 @@
-"""Simulated trials for `double_selection`. Each design draws a table, its roles and the true effect.
+"""Simulated trials for `double_selection`. Each draws a table, its roles and the true effect.
 
 Clusters have a deviation of 0.4 beside their people's 1, unless `spread` says otherwise.
 """
@@ -28,7 +28,7 @@ def villages(generator, count, treated, size=20, unequal=0.0, spread=0.4, block=
 
 
 def unequal_shares(generator, size, shares=(0.5, 0.1), strata=2):
-    """The effect is 1 in strata treated at the first share, else 0. Over two are drawn at random."""
+    """The effect is 1 in strata treated at the first share, else 0. Many strata are a sample."""
     kind = np.arange(2) if strata == 2 else generator.integers(2, size=strata)
     stratum = np.arange(strata).repeat(size)
     rank = generator.random((strata, size)).argsort(axis=1).ravel()

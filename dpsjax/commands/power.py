@@ -43,7 +43,7 @@ def power(
     design |= given
     print(_finding(n, effect, design))
     print("Assumed: " + ", ".join(f"{key} = {value:.4g}" for key, value in design.items()))
-    if "cluster_size" in given and not (design.get("cluster_cv") or "cluster_cv" in given):
+    if "icc" in given and "cluster_cv" not in design and not any(contrast):
         print(
             "That is for clusters of equal size. Villages and schools seldom are: give "
             f"--cluster-cv, their standard deviation in size over their mean. Were it {TYPICAL_CV}:"
