@@ -51,11 +51,12 @@ Seed = Annotated[int | None, typer.Option(min=0, help="In place of the file's se
 Methods = Annotated[str | None, typer.Option(help="Run only these, separated by commas.")]
 Scheduler = Annotated[str | None, typer.Option(help="A Dask scheduler's address, to run there.")]
 Outcome = Annotated[str | None, typer.Option(help="The outcome's column.")]
-Treatment = Annotated[list[str] | None, typer.Option(help="Its column, or one for each arm.")]
+Treatment = Annotated[list[str] | None, typer.Option(help="Its column, or several 0/1 ones.")]
 Controls = Annotated[list[str] | None, typer.Option(help="Candidates, such as 'b_*,age'.")]
 Baseline = Annotated[list[str] | None, typer.Option(help="The outcome before treatment.")]
 Strata = Annotated[list[str] | None, typer.Option(help="Columns that make the strata.")]
 Cluster = Annotated[str | None, typer.Option(help="The clusters' column.")]
+Weights = Annotated[str | None, typer.Option(help="A column of sampling weights.")]
 Where = Annotated[list[str] | None, typer.Option(help="Keeps the rows that meet it; may repeat.")]
 ControlArm = Annotated[str | None, typer.Option(help="Its value of the treatment.")]
 
@@ -219,7 +220,10 @@ def effect(
     baseline: Baseline = None,
     strata: Strata = None,
     cluster: Cluster = None,
-    weights: Annotated[str | None, typer.Option(help="A column of sampling weights.")] = None,
+    weights: Weights = None,
+    propensity: Annotated[
+        str | None, typer.Option(help="A column of chances of treatment.")
+    ] = None,
     penalty: Annotated[str | None, typer.Option(help="plugin (default), cv or bic.")] = None,
     control_arm: ControlArm = None,
     dose: Annotated[bool, typer.Option("--dose", help="The treatment is an amount.")] = False,
@@ -247,7 +251,12 @@ def effect(
     )
     columns = {"outcome": outcome, "cluster": cluster, "weights": weights, **lists}
     options = {"penalty": penalty, "control_arm": control_arm, "dose": dose, "errors": errors}
-    options |= {"weighting": weighting, "sheet": sheet, "decimal": decimal}
+    options |= {
+        "weighting": weighting,
+        "propensity": propensity,
+        "sheet": sheet,
+        "decimal": decimal,
+    }
     with _command("effect") as commands:
         commands.effect(data, out, seed, where or [], **columns, **options)
 
@@ -262,6 +271,8 @@ def power(
     cluster_size: Annotated[float | None, typer.Option(help="Mean people in a cluster.")] = None,
     cluster_cv: Annotated[float | None, typer.Option(help="The sizes' sd over their mean.")] = None,
     icc: Annotated[float | None, typer.Option(help="Residual correlation in clusters.")] = None,
+    stratum_size: Annotated[float | None, typer.Option(help="Such as 2, for pairs.")] = None,
+    design_effect: Annotated[float | None, typer.Option(help="A further variance factor.")] = None,
     power: Annotated[float, typer.Option(help="The chance of detection.")] = 0.8,
     alpha: Annotated[float, typer.Option(help="The two-sided test's size.")] = 0.05,
     pilot: Annotated[
@@ -273,6 +284,7 @@ def power(
     baseline: Baseline = None,
     strata: Strata = None,
     cluster: Cluster = None,
+    weights: Weights = None,
     control_arm: ControlArm = None,
     where: Where = None,
     study: Annotated[Path | None, typer.Option(help="For a contrast: the study file.")] = None,
@@ -282,8 +294,13 @@ def power(
     """Find the minimum detectable effect, or the sample that an effect needs."""
     lists = _lists(treatment=treatment, controls=controls, baseline=baseline, strata=strata)
     noise = {"std_dev": std_dev, "explained": explained, "cluster_size": cluster_size, "icc": icc}
+    noise |= {
+        "cluster_cv": cluster_cv,
+        "stratum_size": stratum_size,
+        "design_effect": design_effect,
+    }
     test = {"share_treated": share_treated, "power": power, "alpha": alpha}
     with _command("power") as commands:
         roles = {"outcome": outcome, "cluster": cluster, "control_arm": control_arm, **lists}
-        roles["where"], noise["cluster_cv"] = where or [], cluster_cv
+        roles |= {"weights": weights, "where": where or []}
         commands.power(n, effect, pilot, roles, (study, rules, _listed(pair)), **noise, **test)

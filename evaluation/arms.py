@@ -16,7 +16,7 @@ class Arms(NamedTuple):
     """`code` is 0 for the control arm and k for the arm `names[k - 1]`.
 
     Doses, and treatments that people get together, are not arms. Then `amounts` has a column for
-    each of `names`, and `code` numbers the combinations of the 0/1 columns.
+    each of `names`, and `code` is 1 for those who get any.
     """
 
     code: np.ndarray
@@ -35,12 +35,10 @@ def read_arms(frame: pd.DataFrame, names: Sequence[str], control_arm: Any, dose:
         terms |= own
         controls.append(f"{name}={control}")
     amounts = np.column_stack([np.empty((len(frame), 0)), *terms.values()])
-    binary = ((amounts == 0) | (amounts == 1)).all(axis=0)
-    if binary.all() and amounts.sum(axis=1).max() <= 1:
+    if ((amounts == 0) | (amounts == 1)).all() and amounts.sum(axis=1).max() <= 1:
         code = (amounts @ np.arange(1, len(terms) + 1)).astype(int)
         return Arms(code, tuple(terms), " and ".join(controls), None)
-    code = columns.distinct_rows(list(amounts.T[binary]), len(frame))[0]
-    return Arms(code, tuple(terms), "", amounts)
+    return Arms(np.sign(np.count_nonzero(amounts, axis=1)), tuple(terms), "", amounts)
 
 
 def _terms(

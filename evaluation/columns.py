@@ -19,6 +19,8 @@ def refuse_rows(frame: pd.DataFrame, wrong: np.ndarray, fault: str, remedy: str)
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
+    if isinstance(name, list):
+        raise InputError(f"Name one column here, not the list {name}.")
     if name not in frame.columns:
         raise InputError(f"The table has no column '{name}'. {suggestion(name, frame.columns)}")
     found = frame[name]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evaluation import unequal_units
 from evaluation.attrition import Attrition
 from evaluation.budget import EVERYONE, NOBODY, common_budget
 from evaluation.confidence_set import Statistic, refuse_level
@@ -16,7 +17,7 @@ from evaluation.cost import Cost
 from evaluation.design import Design
 from evaluation.errors import InputError
 from evaluation.estimates import Estimate, Linear
-from evaluation.estimators import EstimatorName, estimator_named
+from evaluation.estimators import Estimator, EstimatorName, estimator_named
 from evaluation.ranking import Contrast, Options, Ranking
 from evaluation.rule import Rule
 
@@ -29,8 +30,8 @@ FEW_DEGREES = 4
 class Comparison(Ranking):
     """All pairs of rules, given each one's probabilities of treatment for the experiment's rows.
 
-    `budgets` has the mean cost within which each named rule was chosen. If no method goes beyond
-    the largest, only affordable rules can be the best, and a lottery within it joins them.
+    `budgets` has the limit on the mean cost under which each named rule was chosen. Unless another
+    method spends more than the largest, only rules that keep to it can be the best.
     """
 
     def __init__(
@@ -51,15 +52,24 @@ class Comparison(Ranking):
         refuse_level(level)
         experiment.refuse_withheld(cost.columns, "The cost")
         self.treat, self.estimator, kind = dict(treat), estimator, estimator_named(estimator)
+        if estimator == "default":
+            experiment = unequal_units.by_chance_if_needed(experiment)
+        self._by_chance = experiment.by_chance is not None and experiment.propensity is None
         everybody, known = np.ones(len(experiment.frame)), ~np.isnan(experiment.outcome)
         for name, share in ALWAYS_COMPARED.items():
             if np.any(self.treat.setdefault(name, share * everybody) != share):
                 raise InputError(f"The name '{name}' is kept for the rule that treats {name}.")
         self._imbalances = imbalances = _imbalances(self.treat, Design(experiment, everybody))
-        decisions = [
-            self.treat[x] for x, y in imbalances.items() if y.p_value >= AFFECTED / len(imbalances)
-        ]
-        self._estimator = kind(experiment, known, decisions, as_names(adjust), regressor, seed)
+        picks = {name: self.treat[name] for name in imbalances}
+        suspects = [x for x, y in imbalances.items() if y.p_value < AFFECTED / len(imbalances)]
+        decisions = [each for name, each in picks.items() if name not in suspects]
+
+        def estimator_given(decisions: list[np.ndarray]) -> Estimator:
+            return kind(experiment, known, decisions, as_names(adjust), regressor, seed)
+
+        self._estimator = estimator_given(decisions)
+        # It may be chance, so a suspect's own estimate still allows for its decisions.
+        with_suspects = estimator_given(list(picks.values())) if suspects else self._estimator
         design = self._estimator.design
         self.attrition = Attrition(
             experiment, cost, design, lambda: kind(experiment, everybody > 0, decisions)
@@ -71,20 +81,27 @@ class Comparison(Ranking):
         self.clusters = design.units if experiment.roles.cluster else None
 
         def gains(values: np.ndarray) -> dict[str, Linear]:
-            gain = self._estimator.gain(values)
-            return {name: gain(each[design.rows]) for name, each in self.treat.items()}
+            usual = self._estimator.gain(values)
+            apart = with_suspects.gain(values) if suspects else usual
+            found = {}
+            for name, each in self.treat.items():
+                estimate, influence = (apart if name in suspects else usual)(each[design.rows])
+                found[name] = Linear(estimate, np.r_[influence, unseen(each[design.rows])])
+            return found
 
         outcome = experiment.outcome[design.rows]
+        unseen = self._estimator.unseen_noise(outcome)
         of_outcome = welfare = gains(outcome)
         if cost:
             welfare = gains(cost.net(experiment.covariates()[design.rows], outcome, design.treated))
-        costs = {name: of_outcome[name].estimate - welfare[name].estimate for name in welfare}
+        costs = {name: of_outcome[name].plus(welfare[name], -1) for name in welfare}
         budget = common_budget(budgets or {}, costs)
-        if budget and budget.lottery:
-            share = budget.amount / costs[EVERYONE]
-            self.treat[budget.lottery] = share * everybody
-            for each in of_outcome, welfare:
-                each[budget.lottery] = each[NOBODY].plus(each[EVERYONE], share)
+        if budget:
+            for lottery, name in budget.lotteries.items():
+                share = budget.amount / costs[name].estimate
+                self.treat[lottery] = share * self.treat[name]
+                for each in of_outcome, welfare:
+                    each[lottery] = each[NOBODY].plus(each[name], share)
 
         self._freedom: dict[frozenset[str], float] = {}
         shares = {name: np.average(x, weights=experiment.weight) for name, x in self.treat.items()}
@@ -99,12 +116,14 @@ class Comparison(Ranking):
     @functools.cached_property
     def warnings(self) -> list[str]:
         found = self.attrition.warnings()
+        if self._by_chance:
+            found.append(unequal_units.WARNING)
         for name, imbalance in self._imbalances.items():
             if imbalance.p_value < UNLIKELY / len(self._imbalances):
                 found.append(
                     f"The share that '{name}' treats differs between the arms by "
-                    f"{imbalance.estimate:+.3f}, more than chance explains. It probably uses a "
-                    "column that the treatment affected; list such columns in after_treatment."
+                    f"{imbalance.estimate:+.3f}, which chance seldom gives. It may use a "
+                    "column that the treatment affected, so check, and list any in after_treatment."
                 )
         if (freedom := self._degrees(EVERYONE, NOBODY)) < FEW_DEGREES:
             found.append(

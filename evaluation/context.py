@@ -84,6 +84,7 @@ class Context:
         self.stratum = columns.cell_codes(frame, strata)
         self.chance = np.ones(len(frame))  # that no method saw the row; 0 where one did
         self.propensity = self._known_propensity()
+        self.by_chance: np.ndarray | None = None  # inverse chances that replace `balanced`
 
     @property
     def treated(self) -> np.ndarray:
@@ -135,13 +136,16 @@ class Context:
                 f"({shortlist(values)}), and needs two. Keep two arms, or derive a 0/1 column."
             )
 
-    def balanced(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def balanced(
+        self, weight: np.ndarray, arm: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`weight` rescaled so that each arm of a stratum stands for all of the stratum's people.
 
-        Also, by stratum and arm, whether any row has weight.
+        Also, by stratum and arm, whether any row has weight. `arm` replaces the rows' own.
         """
-        shape = self.stratum.max() + 1, self.arm.max() + 1
-        cell = self.stratum * shape[1] + self.arm
+        arm = self.arm if arm is None else arm
+        shape = self.stratum.max() + 1, arm.max() + 1
+        cell = self.stratum * shape[1] + arm
         totals = np.bincount(cell, weight, shape[0] * shape[1])
         everyone = np.bincount(self.stratum, self.people)[self.stratum]
         scaled = weight * everyone / np.where(totals > 0, totals, 1)[cell]
@@ -239,11 +243,12 @@ class Experiment(Context):
                 "Merge them with others, or leave them out."
             )
 
-    def arm_weights(self, stands_for: np.ndarray) -> np.ndarray:
+    def arm_weights(self, stands_for: np.ndarray, kept: np.ndarray | float = 1) -> np.ndarray:
         """Weights under which each of two arms stands for everyone.
 
         `stands_for` is 0 for a row to leave out, and otherwise 1 or its inverse chance of having an
-        outcome. Without a known propensity, a stratum that is left with one arm gets no weight.
+        outcome. Without a known propensity, a stratum that is left with one arm gets no weight,
+        and the others stand for it by their chance of being `kept`.
         """
         self.refuse_unless_two_arms()
         weight = self.people * stands_for * self.inverse_propensity()
@@ -253,13 +258,15 @@ class Experiment(Context):
                     f"The {name} arm is empty, once rows are left out that have no outcome, have "
                     "no weight, or were seen by a method."
                 )
+        if self.by_chance is not None:
+            return self.people * stands_for * self.by_chance
         balanced, present = self.balanced(weight)
         matched = present[self.stratum].all(axis=1)
         if self.propensity is not None and not matched[weight > 0].all():
             return weight
         if not matched.any():
             raise InputError("No stratum has outcomes in both arms.")
-        return balanced * matched
+        return balanced * matched / kept
 
 
 def _joined(parts: Iterable[object]) -> str:

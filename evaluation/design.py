@@ -14,13 +14,19 @@ ENOUGH_SMALL_STRATA = 10  # to take the error from the spread between them
 class Design:
     """A cell is a stratum's arm, and a piece is the part of a unit (cluster or row) in one cell.
 
-    `stands_for` is that of `Experiment.arm_weights`. Arrays passed in have a value for each of
+    `stands_for` and `kept` are those of `Experiment.arm_weights`. Arrays have a value for each of
     `rows`, the people whom the estimate is about; those who are not `observed` have no weight. With
     `paper`, rows without an outcome are nobody's concern, and errors are Proposition 1's.
     """
 
-    def __init__(self, experiment: Experiment, stands_for: np.ndarray, paper: bool = False) -> None:
-        weight = experiment.arm_weights(stands_for)  # it also refuses an empty arm
+    def __init__(
+        self,
+        experiment: Experiment,
+        stands_for: np.ndarray,
+        paper: bool = False,
+        kept: np.ndarray | float = 1,
+    ) -> None:
+        weight = experiment.arm_weights(stands_for, kept)  # it also refuses an empty arm
         weight = _paper_weights(experiment, stands_for > 0) if paper else weight
         self.rows = rows = (weight if paper else experiment.people) > 0
         self.treated, self.observed = experiment.treated[rows], weight[rows] > 0
@@ -58,7 +64,7 @@ class Design:
         size: np.ndarray = np.bincount(self._piece, self.population[seen])
         if paper or not self.balanced:
             size = np.bincount(self._piece, 1 / experiment.chance[rows][seen])
-            if experiment.propensity is not None:
+            if experiment.propensity is not None or experiment.by_chance is not None:
                 size = size / np.bincount(self._piece)
         in_cell = size if paper or not self.balanced else of_arm
         self._of_cell = in_cell / _total(self._cell, in_cell)

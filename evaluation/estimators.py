@@ -13,9 +13,11 @@ from evaluation.encoding import Encoding
 from evaluation.errors import InputError
 from evaluation.estimates import Linear
 from evaluation.levels import Levels
-from evaluation.response import chance_observed
+from evaluation.rare_events import unseen_noise
+from evaluation.response import LEAST_CHANCE, chance_observed
 
 EstimatorName = Literal["default", "paper"]
+MOST_BALANCED = 20
 Gain = Callable[[np.ndarray], Linear]  # of a rule, from its decisions for the design's rows
 
 
@@ -37,10 +39,14 @@ class DefaultEstimator:
         rows, stands_for = experiment.people > 0, wanted * 1.0
         picks = np.array([each[rows] for each in decisions]).reshape(-1, rows.sum()).T
         terms = _terms(experiment, rows, adjust)
+        kept, balanced_on = np.ones(len(rows)), terms[:, :0]
         if not wanted[rows].all():
-            stands_for[rows] /= _chances(experiment, wanted, picks, terms)
-        self.design = Design(experiment, stands_for)
-        self.levels = Levels(self.design, picks)
+            chances, kept[rows] = _chances(experiment, wanted, picks, terms)
+            stands_for[rows] /= chances
+            # Small strata undo part of the weighting, which the regression then makes up for.
+            balanced_on = terms if terms.shape[1] <= MOST_BALANCED else balanced_on
+        self.design = Design(experiment, stands_for, kept=kept)
+        self.levels, self._picks = Levels(self.design, picks, balanced_on), picks
         self.reweighting = self.levels.reweighting
         self.degrees_of_freedom = self.levels.degrees_of_freedom
         if regressor is None:  # a user's own gets the columns that they named, and no others
@@ -53,6 +59,16 @@ class DefaultEstimator:
         # A user's regressor may have no intercept.
         values = values - values[self.design.observed & ~self.design.treated].mean()
         return self.levels.scores(*self._predict.residuals_and_effect(values)).gain
+
+    def unseen_noise(self, outcome: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A rule's further influences, from the groups of like decisions that saw no event."""
+        design, seen = self.design, self.design.observed
+        keys = [design.treated[seen], *(self._picks[seen].T > 0.5)]
+        cell = columns.distinct_rows(keys, seen.sum())[0]
+        errors = unseen_noise(outcome[seen], cell, (design.weight * self.reweighting)[seen])
+        if not errors.any():
+            return lambda treat: np.empty(0)
+        return lambda treat: errors * columns.cell_means(cell, treat[seen], design.weight[seen])
 
 
 class PaperEstimator:
@@ -82,6 +98,9 @@ class PaperEstimator:
             design.mean(treat * effect)
         )
 
+    def unseen_noise(self, outcome: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda treat: np.empty(0)
+
 
 Estimator = DefaultEstimator | PaperEstimator
 
@@ -102,12 +121,15 @@ def _terms(experiment: Experiment, rows: np.ndarray, adjust: Sequence[str]) -> n
 
 def _chances(
     experiment: Experiment, wanted: np.ndarray, picks: np.ndarray, terms: np.ndarray
-) -> np.ndarray:
-    """A row whose stratum lost its other arm counts as lost too."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's chance of having an outcome, and its stratum's of keeping both arms."""
     rows = experiment.people > 0
-    observed, people = experiment.arm_weights(wanted)[rows] > 0, experiment.people[rows]
-    group = columns.distinct_rows([experiment.stratum[rows], *(picks.T > 0.5)], len(picks))[0]
-    known, found = np.column_stack([picks, terms]), np.ones(len(picks))
+    observed, people, stratum = wanted[rows], experiment.people[rows], experiment.stratum[rows]
+    group = columns.distinct_rows([stratum, *(picks.T > 0.5)], len(picks))[0]
+    known, found, kept = np.column_stack([picks, terms]), np.ones(len(picks)), np.ones(len(picks))
+    experiment.arm_weights(wanted)  # refuses an arm with no outcome
     for arm in experiment.treated[rows], ~experiment.treated[rows]:
         found[arm] = chance_observed(observed[arm], known[arm], group[arm], people[arm])
-    return found
+        all_lost = np.bincount(stratum, np.log1p(-found.clip(max=1 - 1e-15)) * arm)
+        kept *= -np.expm1(all_lost)[stratum]
+    return found, kept.clip(min=LEAST_CHANCE) if known.shape[1] else np.ones(len(kept))

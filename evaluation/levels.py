@@ -16,6 +16,7 @@ from evaluation.stratum_levels import StratumLevels
 
 LARGEST_SHARE = 0.5 + 1e-9  # of an arm's evidence on a decision, that one unit may supply
 MOST_LEVERAGE = 0.75
+MOST_USED = 0.26  # the slopes that an arm may spend, for each of its units
 
 Decisions = Float[np.ndarray, "row rule"]
 
@@ -49,28 +50,24 @@ class Levels:
     Arrays have a value for each of the design's rows.
     """
 
-    def __init__(self, design: Design, decisions: Decisions) -> None:
+    def __init__(self, design: Design, decisions: Decisions, further: np.ndarray) -> None:
+        """`further` terms are treated as decisions are."""
         self.design, weight, treated = design, design.weight, design.treated
-        self._strata = StratumLevels(design, decisions)
-        self.decisions = decisions = _supported(design, decisions)
-        self._terms = np.vstack([treated, decisions.T * treated, decisions.T * ~treated]).T
-
-        # An orthonormal basis under the weights: first the arm, and then the rest.
-        centred = np.array([x - self._strata.mean(x) for x in self._terms.T])
-        gram = (centred * weight) @ centred.T
-        arm, apart = np.split(np.eye(len(gram)), [1], axis=1)
-        apart[0] = -gram[0, 1:] / gram[0, 0]
-        sizes, axes = np.linalg.eigh(apart.T @ gram @ apart)
-        real = sizes > 1e-10 * gram[0, 0]
-        rest = apart @ axes[:, real] / np.sqrt(sizes[real])
-        self._to_slopes = np.column_stack([arm / np.sqrt(gram[0, 0]), rest])
-        self._basis = (self._to_slopes.T @ centred).T
+        self._strata = strata = StratumLevels(design, decisions)
+        further = (further - further.min(axis=0)) / np.maximum(np.ptp(further, axis=0), 1e-300)
+        firm, thin = _supported(design, np.vstack([decisions.T, further.T]))
+        self.decisions = np.vstack([firm, thin]).T
+        by_arm = self.decisions.T * treated, self.decisions.T * ~treated
+        self._fit = self._for_noise = fit = _Fit(np.vstack([treated, *by_arm]), strata, weight)
+        if len(thin):  # their few units in an arm are fitted so well that they would show no noise
+            terms = np.vstack([treated, firm * treated, firm * ~treated, thin])
+            self._for_noise = _Fit(terms, strata, weight)
 
         # What the regression does to each row's weight, and how far a unit pulls its own fit.
-        shares = design.population @ decisions
-        imbalance = np.r_[1, shares, -shares] - (design.sign * weight) @ self._terms
-        self.reweighting = 1 + design.sign * (self._basis @ (imbalance @ self._to_slopes))
-        self._pull = self._basis[:, 1:] * np.sqrt(weight)[:, None]
+        shares = design.population @ self.decisions
+        imbalance = np.r_[1, shares, -shares] - fit.terms @ (design.sign * weight)
+        self.reweighting = 1 + design.sign * (imbalance @ fit.to_slopes @ fit.basis)
+        self._pull = (self._for_noise.basis[1:] * np.sqrt(weight)).T
         leverage = sum(_leverage(x, weight, design.unit) for x in self._pull.T)
         self._leverage = np.minimum(leverage + np.zeros(design.unit.max() + 1), MOST_LEVERAGE)
 
@@ -78,10 +75,9 @@ class Levels:
         """After a cross-fitted prediction, `values` are its residuals and `effect` is its own."""
         design, strata = self.design, self._strata
         values = np.where(design.observed, values - values[design.observed.argmax()], 0)
-        slopes = self._to_slopes @ ((design.weight * values) @ self._basis)
-        left = values - self._terms @ slopes
-        level = strata.mean(left)
-        residuals, cross_fitted = left - level, effect is not None
+        slopes, level, residuals = self._fit(values)
+        noise = residuals if self._for_noise is self._fit else self._for_noise(values)[2]
+        cross_fitted = effect is not None
         if_treated, if_not = slopes[1:].reshape(2, -1)
         fitted = slopes[0] + self.decisions @ (if_treated - if_not)
         effect = fitted if effect is None else fitted + effect
@@ -90,7 +86,7 @@ class Levels:
         each = design.population * effect + signed * (residuals - others)
         each += strata.spread(signed * others)
         level -= np.average(level, weights=design.weight)
-        noise = self.reweighting * (residuals if cross_fitted else self._unpulled(residuals))
+        noise = self.reweighting * (noise if cross_fitted else self._unpulled(noise))
         return Scores(each, design, strata, effect, noise, level, others, cross_fitted)
 
     def degrees_of_freedom(self, differences: np.ndarray) -> float:
@@ -118,43 +114,85 @@ class Levels:
         return np.divide(found, root, out=np.zeros(len(root)), where=design.observed)
 
 
-def _supported(design: Design, decisions: Decisions) -> Decisions:
-    """The decisions, widest first, whose slopes several units of each arm can estimate."""
-    widths = design.population @ (decisions - design.population @ decisions) ** 2
-    arms = [_Arm(design, design.observed & (design.treated == arm)) for arm in (False, True)]
-    kept = []
+class _Fit:
+    """Weighted least squares on the strata and on `terms` (term by row), the first the arm."""
+
+    def __init__(self, terms: np.ndarray, strata: StratumLevels, weight: np.ndarray) -> None:
+        self.terms, self._strata, self._weight = terms, strata, weight
+        centred = np.array([x - strata.mean(x) for x in terms])
+        gram = (centred * weight) @ centred.T
+        arm, apart = np.split(np.eye(len(gram)), [1], axis=1)
+        apart[0] = -gram[0, 1:] / gram[0, 0]
+        sizes, axes = np.linalg.eigh(apart.T @ gram @ apart)
+        real = sizes > 1e-10 * gram[0, 0]
+        rest = apart @ axes[:, real] / np.sqrt(sizes[real])
+        self.to_slopes = np.column_stack([arm / np.sqrt(gram[0, 0]), rest])
+        self.basis = self.to_slopes.T @ centred  # orthonormal, and the arm stays first
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The slopes, and each row's stratum level and residual. Mere rounding becomes zero."""
+        slopes = self.to_slopes @ (self.basis @ (self._weight * values))
+        left, rounding = values - slopes @ self.terms, 1e-12 * np.abs(values).max()
+        level = self._strata.mean(left)
+        slopes, residuals = (x * (np.abs(x) > rounding) for x in (slopes, left - level))
+        return slopes, level, residuals
+
+
+def _supported(design: Design, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The terms whose slopes several units in each arm can estimate, and then the thin ones.
+
+    Those are seen in both arms, but have several units only in the two together. The widest terms
+    go first, for as long as there is room.
+    """
+    widths = (terms - (terms @ design.population)[:, None]) ** 2 @ design.population
+    arms = [_Span(design, design.observed & (design.treated == arm)) for arm in (False, True)]
+    both, firm, thin = _Span(design, design.observed), [], []
     for at in np.argsort(-widths.round(12), kind="stable"):
-        directions = [arm.new_direction(decisions[:, at]) for arm in arms]
-        if all(each is not None for each in directions):
-            kept.append(at)
-            for arm, direction in zip(arms, directions, strict=True):
-                arm.add(direction)
-    return decisions.T[kept].T
+        directions = [span.new_direction(terms[at]) for span in (*arms, both)]
+        if not all(x.any() for x in directions):
+            continue
+        if all(map(_Span.supports, arms, directions)):
+            firm.append(at)
+        elif both.supports(directions[-1]) and all(map(_Span.has_room, arms, directions)):
+            thin.append(at)
+        else:
+            continue
+        for span, direction in zip((*arms, both), directions, strict=True):
+            span.add(direction)
+    return terms[firm], terms[thin]
 
 
-class _Arm:
-    """An orthonormal basis for one arm's rows, which starts from the constant."""
+class _Span:
+    """An orthonormal basis for some rows, which starts from the constant."""
 
     def __init__(self, design: Design, rows: np.ndarray) -> None:
-        self._rows, self._weight, self._unit = rows, design.weight[rows], design.unit[rows]
-        self._basis = [np.sqrt(self._weight)]
-        self._room = MOST_LEVERAGE * (1 - np.bincount(self._unit, self._weight))
+        self._rows, self._unit = rows, design.unit[rows]
+        self._weight = design.weight[rows] / design.weight[rows].sum()
+        self._basis, sizes = [np.sqrt(self._weight)], np.bincount(self._unit, self._weight)
+        self._room, self._total_room = MOST_LEVERAGE * (1 - sizes), np.sum(sizes > 0) * MOST_USED
 
-    def new_direction(self, treat: np.ndarray) -> np.ndarray | None:
-        left = treat[self._rows] * self._basis[0]
+    def new_direction(self, term: np.ndarray) -> np.ndarray:
+        """Zeros if there is none."""
+        left = term[self._rows] * self._basis[0]
         for each in self._basis:
             left -= (left @ each) * each
-        if left @ left < 1e-10:
-            return None
-        left /= np.linalg.norm(left)
-        shared = np.bincount(self._unit, left**2).max() <= LARGEST_SHARE
-        fits = (_leverage(left, self._weight, self._unit) <= self._room).all()
-        return left if shared and fits else None
+        return left / (np.linalg.norm(left) if left @ left > 1e-10 else np.inf)
 
-    def add(self, direction: np.ndarray | None) -> None:
-        assert direction is not None
+    def has_room(self, direction: np.ndarray) -> bool:
+        return bool(_leverage(direction, self._weight, self._unit).sum() <= self._total_room)
+
+    def supports(self, direction: np.ndarray) -> bool:
+        shared = np.bincount(self._unit, direction**2).max() <= LARGEST_SHARE
+        fits = (_leverage(direction, self._weight, self._unit) <= self._room + 1e-9).all()
+        return bool(shared and fits and self.has_room(direction))
+
+    def add(self, direction: np.ndarray) -> None:
+        leverage = _leverage(direction, self._weight, self._unit)
         self._basis.append(direction)
-        self._room -= _leverage(direction, self._weight, self._unit)
+        self._room, self._total_room = (
+            np.maximum(self._room - leverage, 0),
+            self._total_room - leverage.sum(),
+        )
 
 
 def _leverage(direction: np.ndarray, weight: np.ndarray, unit: np.ndarray) -> np.ndarray:

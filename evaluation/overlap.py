@@ -16,7 +16,7 @@ from evaluation import labels
 from evaluation.context import Context, as_names
 from evaluation.errors import InputError
 
-UNLIKELY, DEVIATIONS = 1e-6, 5
+SELDOM, UNLIKELY, DEVIATIONS = 0.01, 1e-6, 5
 NEIGHBOURS = (1, 2, 3, 4)  # rows this far apart stand for two people who have no tie
 
 
@@ -46,16 +46,21 @@ def shared_rows(first: Context, second: Context) -> int:
     if len(ids) < 2 and (found := [x for x in common if all(_is_id(y.frame[x]) for y in tables)]):
         ids, keys = [*ids, found[0]], [labels.keys(each.frame[found[0]]) for each in tables]
     common = [name for name in common if name not in ids]
-    outcomes = [_hashed(x.outcome[rows] + 0.0) for x, rows in zip(tables, known, strict=True)]
+    outcomes = [_hashed(_unscaled(x.outcome[at])) for x, at in zip(tables, known, strict=True)]
     coincidence = (_pairs(*outcomes) + 1) / (len(known[0]) * len(known[1]) + 1)
     places = _same_ids(*(x[rows] for x, rows in zip(keys, known, strict=True)))
-    # Without the other columns too, which may have been recoded in one of the tables.
-    for names in common, []:
+    repeats = _excess(*outcomes)
+    # With fewer columns too, since some may have been renumbered or recoded in one of the tables.
+    design = {
+        x for each in tables for x in (each.roles.cluster, each.roles.weights, *each.roles.strata)
+    }
+    for names in dict.fromkeys([tuple(common), tuple(x for x in common if x not in design), ()]):
         before = [_covariates(x, names, tables)[at] for x, at in zip(tables, known, strict=True)]
         after = [_hashed(x) + y for x, y in zip(before, outcomes, strict=True)]
-        counts = _by_id(before, after, places, bool(names)), _by_content(before, after, coincidence)
-        if coincidence ** max(counts) < UNLIKELY:
-            return round(max(counts))
+        by_content = _by_content(before, after, coincidence, repeats)
+        count = max(_by_id(before, after, places, bool(names)), by_content)
+        if coincidence**count < (SELDOM if names else UNLIKELY):
+            return round(count)
     return 0
 
 
@@ -81,14 +86,24 @@ def _by_id(
     return agree - expected if in_part and differ <= ordinary + 4 * ordinary**0.5 else 0
 
 
-def _by_content(before: list[np.ndarray], after: list[np.ndarray], coincidence: float) -> float:
-    """Between independent tables, rows are equal no more often than they are within them."""
+def _by_content(
+    before: list[np.ndarray],
+    after: list[np.ndarray],
+    coincidence: float,
+    repeats: tuple[float, float],
+) -> float:
+    """Between independent tables, rows are equal no more often than they are within them.
+
+    `repeats` is the `_excess` of the outcomes alone.
+    """
     fewer = min(map(len, after))
     if np.array_equal(np.sort(after[0]), np.sort(after[1])) and len(pd.unique(after[0])) > 8:
         return fewer
     (alike, its_error), (agree, error) = _excess(*before), _excess(*after)
     if agree <= DEVIATIONS * error + 2:
         return 0
+    if repeats[0] - agree > 3 * repeats[1] + agree / 10:
+        return 0  # outcomes that recur on other rows, as ranks do
     beyond_any_design = agree > 10 * coincidence * fewer
     all_agree = alike - agree <= min(3 * its_error, (1 - coincidence) * alike / 2)
     return agree if beyond_any_design or all_agree else 0
@@ -106,6 +121,12 @@ def _pairs(first: np.ndarray, second: np.ndarray) -> float:
     code, values = pd.factorize(np.concatenate([first, second]))
     left, right = (np.bincount(x, minlength=len(values)) for x in np.split(code, [len(first)]))
     return float(left @ right)
+
+
+def _unscaled(outcomes: np.ndarray) -> np.ndarray:
+    """An outcome of two values becomes 0 and 1, however it was coded."""
+    high = outcomes == outcomes.max()
+    return (high if (high | (outcomes == outcomes.min())).all() else outcomes) + 0.0
 
 
 def _is_id(values: pd.Series) -> bool:

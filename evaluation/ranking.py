@@ -58,12 +58,13 @@ class Ranking:
         self.covariance = pd.DataFrame(influences @ influences.T, self.names, self.names)
 
     def at_cost(self, multiple: float) -> "Ranking":
-        """The same rules, were treating to cost so many times as much."""
+        """The same rules, were treating to cost so many times as much, and any budget too."""
         welfare = {
             x: y.plus(self._welfare[x].plus(y, -1), multiple) for x, y in self._outcome.items()
         }
+        budget = self.budget and self.budget._replace(amount=self.budget.amount * multiple)
         return Ranking(
-            self._outcome, welfare, self.share_treated, self._degrees_of, self._options, self.budget
+            self._outcome, welfare, self.share_treated, self._degrees_of, self._options, budget
         )
 
     @staticmethod

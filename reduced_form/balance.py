@@ -8,10 +8,12 @@ import pandas as pd
 
 from evaluation import InputError, columns
 from evaluation.encoding import Encoding
+from evaluation.estimates import Estimate, Linear
 from reduced_form.regression import Regression
 from reduced_form.sample import Sample
 
 HEADER = ["control", "arm", "rows", "control_mean", "difference", "std_error", "p_value"]
+LOPSIDED = 1.2  # the pooled error over the robust one, from which the robust is not believed
 CONFOUNDS = 0.001  # the chance of losing any rows of a randomised experiment to `confounders`
 
 
@@ -26,7 +28,7 @@ def balance_of(sample: Sample, names: Sequence[str]) -> pd.DataFrame:
         # It may be known in only one arm, which its `missing` row shows.
         with contextlib.suppress(InputError):
             rows, values = (sample if known.all() else sample.where(known)), values[known]
-            differences = (whole if known.all() else Regression(rows)).effects(values)
+            differences = _differences(whole if known.all() else Regression(rows), values)
             untreated = rows.weight * ~rows.terms.any(axis=1)
             mean = np.average(values, weights=untreated) if untreated.any() else np.nan
             deviation = np.sqrt(np.cov(values, aweights=rows.weight, bias=True)) or np.inf
@@ -46,3 +48,15 @@ def confounders(sample: Sample, names: Sequence[str]) -> list[str]:
                 p_values = balance_of(sample.where(known), [name])["p_value"]
                 lowest[name], tests = p_values.min(), tests + len(p_values)
     return [name for name, p_value in lowest.items() if p_value * tests < CONFOUNDS]
+
+
+def _differences(regression: Regression, values: np.ndarray) -> list[Estimate]:
+    """A small arm may by chance hold no case of a rare trait, and then seems to have no noise."""
+    return [
+        Estimate.of(Linear(each.estimate, np.array([pooled])), each.degrees_of_freedom)
+        if pooled > LOPSIDED * each.std_error
+        else each
+        for each, pooled in zip(
+            regression.effects(values), regression.pooled_errors(values), strict=True
+        )
+    ]

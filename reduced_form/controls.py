@@ -19,6 +19,7 @@ from reduced_form.standard_errors import symmetric_squares
 
 FOLDS = 10
 MOST_INDICATORS = 100  # text with more categories is a factor, which enters whole or not at all
+FEWEST_CLUSTERS = 3.5
 CLEARLY = 3.0  # standard errors by which a factor must predict a target
 
 
@@ -53,24 +54,33 @@ class Controls:
     ) -> Selection:
         """The controls that predict any target, with those that always stay."""
         frame, staying = self._frame[sample.used], {*self.baseline, *self.always}
-        fixed, factors = FixedEffects([sample.stratum], sample.weight), {}
+        fixed = FixedEffects([sample.stratum], sample.weight)
+        factors: dict[str, np.ndarray] = {}
         reasons: dict[str, list[str]] = {}
         for name in sorted(self.factors, key=lambda name: (name not in staying, name)):
             codes = pd.factorize(labels.keys(frame[name]), sort=True)[0]
             predicted = [x for x, y in targets.items() if _predicts(codes, fixed(y), sample)]
             if predicted or name in staying:
+                try:
+                    fixed = FixedEffects([sample.stratum, *factors.values(), codes], sample.weight)
+                except InputError:
+                    if predicted != ["outcome"] or name in staying:
+                        raise
+                    continue  # too large to cross the strata, and it would only add precision
                 factors[name], reasons[name] = codes, predicted
-                fixed = FixedEffects([sample.stratum, *factors.values()], sample.weight)
 
         encoding = Encoding.of(frame, self.columns)
         terms = pd.DataFrame(fixed(encoding(frame)), columns=encoding.names, copy=False)
         sources = pd.Series(encoding.sources, encoding.names, dtype=object)
         kept, lassos = sources.isin(staying), {}
         free = list(sources.index[sources.isin(self.baseline)])
-        groups = sample.unit if sample.clusters else None
-        for name, target in targets.items() if set(self.candidates) - set(self.factors) else ():
+        groups, offered, candidates = None, terms, set(self.candidates)
+        if candidates and terms.shape[1] and sample.unit.max() + 1 < len(terms):
+            groups = sample.unit
+            offered = terms.loc[:, kept | ~terms.apply(_marks_few_clusters, args=[sample])]
+        for name, target in targets.items() if set(sources[offered.columns]) & candidates else ():
             lasso = Lasso(penalty, unpenalised=free, cv=FOLDS, random_state=seed)
-            lassos[name] = lasso.fit(terms, fixed(target), sample.weight, groups)
+            lassos[name] = lasso.fit(offered, fixed(target), sample.weight, groups)
             kept |= sources.index.isin(lasso.selected_)
         chosen = sources[kept].map(self.columns.index).sort_values(kind="stable").index
         for term in chosen:
@@ -100,6 +110,17 @@ def _matching(context: Context, patterns: Iterable[str]) -> list[str]:
 
 def _has_many_categories(values: pd.Series) -> bool:
     return holds_categories(values) and values.nunique() > MOST_INDICATORS
+
+
+def _marks_few_clusters(term: pd.Series, sample: Sample) -> bool:
+    """Whether it is mostly an indicator of up to three clusters, such as a village's name.
+
+    A lasso would pick those with the best and the worst luck, and so pull the effect to zero.
+    """
+    weighted = sample.weight * term.to_numpy()
+    between = np.bincount(sample.unit, weighted) ** 2 / np.bincount(sample.unit, sample.weight)
+    mostly = between.sum() > weighted @ term.to_numpy() / 2
+    return bool(mostly and between.sum() ** 2 < FEWEST_CLUSTERS * (between @ between))
 
 
 def _predicts(codes: np.ndarray, residuals: np.ndarray, sample: Sample) -> bool:

@@ -23,14 +23,17 @@ def minimum_detectable_effect(
     cluster_size: float = 1,
     icc: float = 0,
     cluster_cv: float = 0,
+    design_effect: float = 1,
+    stratum_size: float = 0,
     power: float = 0.8,
     alpha: float = 0.05,
 ) -> float:
-    """For `n` people and a two-sided test, with t on the number of clusters less two.
+    """For `n` people and a two-sided test.
 
     Covariates explain the share `explained` of the outcome's variance, and `icc` is the correlation
     within clusters of what they leave. `cluster_cv` is the clusters' standard deviation in size,
-    over their mean size.
+    over their mean size. `design_effect` multiplies the variance, for any other loss of precision.
+    `stratum_size` is the clusters or people in each stratum, such as 2 for pairs, or 0 for none.
     """
     for name, holds, needed in (
         ("std_dev", 0 < std_dev < math.inf, "positive"),
@@ -38,6 +41,8 @@ def minimum_detectable_effect(
         ("explained", 0 <= explained < 1, "at least 0 and below 1"),
         ("cluster_size", 1 <= cluster_size < math.inf, "at least 1"),
         ("cluster_cv", 0 <= cluster_cv < math.inf, "at least 0"),
+        ("design_effect", 0 < design_effect < math.inf, "positive"),
+        ("stratum_size", stratum_size == 0 or stratum_size >= 2, "0, or at least 2"),
         ("icc", 0 <= icc <= 1, "from 0 to 1"),
         ("alpha", 0 < alpha < 1, "between 0 and 1"),
         ("power", alpha < power < 1, "between alpha and 1"),
@@ -47,8 +52,14 @@ def minimum_detectable_effect(
             raise InputError(f"{name} must be {needed}.")
     # Unequal clusters cost as much as equal ones of the size that the average person is in.
     size = cluster_size * (1 + cluster_cv**2)
-    quantiles = stdtrit(max(n / size - 2, 1), [power, 1 - alpha / 2]).sum()
-    variance = std_dev**2 * (1 - explained) * (1 + (size - 1) * icc)
+    freedom, shares = n / size - 2, np.array([share_treated, 1 - share_treated])
+    if cluster_size > 1:  # Satterthwaite's, which the smaller arm limits
+        counts = np.maximum(shares * n / size, 1.5)
+        freedom = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
+    if stratum_size:
+        freedom = min(freedom, n / size * (1 - 1 / stratum_size) - 1)
+    quantiles = stdtrit(max(freedom, 1), [power, 1 - alpha / 2]).sum()
+    variance = std_dev**2 * (1 - explained) * (1 + (size - 1) * icc) * design_effect
     return float(quantiles * math.sqrt(variance / n / (share_treated * (1 - share_treated))))
 
 
@@ -57,7 +68,9 @@ def sample_size(effect: float, *, cluster_size: float = 1, **design: Any) -> int
 
     def suffices(units: int) -> bool:
         people = math.ceil(units * cluster_size)
-        return minimum_detectable_effect(people, cluster_size=cluster_size, **design) <= abs(effect)
+        found = minimum_detectable_effect(people, cluster_size=cluster_size, **design)
+        share = design.get("share_treated", 0.5)  # an arm of one unit gives no error
+        return found <= abs(effect) and units * min(share, 1 - share) > 2 - 1e-9
 
     if not (math.isfinite(cluster_size) and suffices(MOST_UNITS)):
         raise InputError(f"No sample can detect an effect of {effect}.")
@@ -71,21 +84,29 @@ class Pilot(NamedTuple):
     icc: float
     cluster_cv: float
     share_treated: float
+    design_effect: float
+    stratum_size: float
 
 
 def from_pilot(frame: pd.DataFrame, **roles: Any) -> Pilot:
     """What earlier data say of the design. `roles` are those of `double_selection`.
 
     The share treated is the pilot's own, or a half if it has no arms. With several, it is that of
-    the smallest arm beside the controls.
+    the smallest arm beside the controls. The design effect is what the pilot's weights, lost
+    outcomes, further arms, and arms of unequal rates or noise cost, in a sample of everyone.
     """
     # These need scikit-learn, which the formula can spare.
-    from reduced_form.fixed_effects import FixedEffects, lies_within
-    from reduced_form.regression import LeastSquares
+    from reduced_form.fixed_effects import FixedEffects
+    from reduced_form.regression import LeastSquares, Regression, variance_factor
+    from reduced_form.sample import Sample
     from reduced_form.selection import Analysis
 
-    analysis = Analysis(frame, **{"weighting": "precision", **roles})
-    context, sample = analysis.context, analysis.sample
+    analysis = Analysis(frame, **roles)
+    context = analysis.context
+    context.by_chance = None  # the next trial's effects are not known to vary by size
+    sample = Sample(context, analysis.sample.used, None, analysis.sample.weighting)
+    if not context.roles.outcome:
+        raise InputError("Name the outcome's column.")
     outcome = context.outcome[sample.used]
     chosen = analysis.controls.select(sample, {"outcome": outcome}, "plugin", 0)
     fixed = FixedEffects([sample.stratum, *chosen.factors.values()], sample.weight)
@@ -94,24 +115,23 @@ def from_pilot(frame: pd.DataFrame, **roles: Any) -> Pilot:
     variance = LeastSquares.on(one_group, sample.terms).variance(outcome)
     if not variance:
         raise InputError("The outcome does not vary.")
-    left = fit.variance(outcome)
-    share = 0.5
+    left, icc = fit.noise(outcome, sample.unit)
+    # What the pilot's own estimate varies by, for noise of variance 1.
+    share, factor = 0.5, 4 * variance_factor(sample.weight / len(outcome), sample.unit, icc)
     if context.amounts is None and sample.names:
-        control, *arms = np.bincount(sample.arm, minlength=len(sample.names) + 1)
+        control, *arms = np.bincount(context.arm[context.people > 0])
         share = float(min(arms) / (min(arms) + control))
-    deviation, explained = math.sqrt(variance), max(1 - left / variance, 0)
-    sizes = np.bincount(sample.unit)
-    if sizes.max() == 1 or not left:
-        return Pilot(deviation, explained, float(sizes.mean()), 0, 0, share)
-    # Strata made of whole clusters have taken their share of the clusters' variance.
-    used = fixed.group.max() + 1 if lies_within(sample.unit, fixed.group).all() else 1
-    if len(sizes) <= used:
-        raise InputError("The correlation within clusters needs several clusters in a stratum.")
-    totals = np.bincount(sample.unit, fit.residuals(outcome))
-    between = totals @ totals * len(sizes) / (len(sizes) - used)
-    icc = np.clip((between / left - sizes.sum()) / (sizes @ (sizes - 1)), 0, 1)
+        squares = columns.cell_means(sample.arm, fit.residuals(outcome) ** 2, sample.weight)
+        noisier = np.sqrt(squares / (np.mean(sample.weight * squares[sample.arm]) or 1))[sample.arm]
+        loadings = Regression(sample).loadings
+        factor = max(variance_factor(x * noisier, sample.unit, icc) for x in loadings)
+    sizes = np.unique(context.unit[context.people > 0], return_counts=True)[1]
+    formula = (1 + (sizes @ sizes / sizes.sum() - 1) * icc) / (sizes.sum() * share * (1 - share))
     size, spread = float(sizes.mean()), float(sizes.std() / sizes.mean())
-    return Pilot(deviation, explained, size, float(icc), spread, share)
+    explained = max(1 - left / variance, 0)
+    in_stratum = len(sizes) / len(np.unique(context.stratum)) if context.roles.strata else 0
+    further = float(factor / formula) or 1, in_stratum if in_stratum >= 2 else 0
+    return Pilot(math.sqrt(variance), explained, size, icc, spread, share, *further)
 
 
 class ContrastNoise(NamedTuple):

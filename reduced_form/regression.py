@@ -7,6 +7,7 @@ import numpy as np
 
 from evaluation import InputError, columns
 from evaluation.estimates import Estimate, Linear
+from evaluation.rare_events import unseen_noise
 from reduced_form.fixed_effects import FixedEffects, apart_from, lies_within
 from reduced_form.sample import Sample
 from reduced_form.standard_errors import BiasReduced
@@ -42,6 +43,18 @@ class LeastSquares(NamedTuple):
         """Of the residuals."""
         return float(self.fixed.weight @ self.residuals(values) ** 2 / self.spare)
 
+    def noise(self, values: np.ndarray, unit: np.ndarray) -> tuple[float, float]:
+        """The residuals' variance, and their correlation within units."""
+        residuals, sizes = self.residuals(values), np.bincount(unit)
+        variance = float(self.fixed.weight @ residuals**2 / self.spare)
+        # Groups made of whole units have taken their share of the units' variance.
+        used = self.fixed.group.max() + 1 if lies_within(unit, self.fixed.group).all() else 1
+        if sizes.max() == 1 or not variance or len(sizes) <= used:
+            return variance, 0
+        between = np.sum(np.bincount(unit, residuals) ** 2) * len(sizes) / (len(sizes) - used)
+        icc = (between / variance - sizes.sum()) / (sizes @ (sizes - 1))
+        return variance, float(np.clip(icc, 0, 1))
+
 
 class _Slope(NamedTuple):
     fit: LeastSquares
@@ -57,9 +70,10 @@ class Regression:
         self, sample: Sample, controls: np.ndarray | None = None, factors: Sequence[np.ndarray] = ()
     ) -> None:
         sample.refuse_lone_units()
-        self._unit, fixed = sample.unit, FixedEffects([sample.stratum, *factors], sample.weight)
+        self._unit, self._arm = sample.unit, sample.arm
         slopes: dict[int, _Slope] = {}
-        for arms, rows in sample.comparisons():
+        for arms, rows, weight in sample.comparisons():
+            fixed = FixedEffects([sample.stratum, *factors], weight)
             inside = sample.terms * rows[:, None]
             others = [np.delete(inside, arms, axis=1)] + ([] if controls is None else [controls])
             if not rows.all():  # or those strata would speak of the arm by way of a third one
@@ -73,13 +87,32 @@ class Regression:
         found, outcome = [], outcome - outcome[0]
         for fit, loadings, error_loadings, freedom in self._slopes:
             influence = np.bincount(self._unit, error_loadings * fit.residuals(outcome))
+            influence = np.r_[influence, unseen_noise(outcome, self._arm, loadings)]
             estimate = float(loadings @ fit.fixed.demeaned(outcome))
             found.append(Estimate.of(Linear(estimate, influence), freedom))
         return found
 
+    def pooled_errors(self, outcome: np.ndarray) -> list[float]:
+        """The effects' errors were both arms as noisy, as they are where nothing has an effect."""
+        found = []
+        for fit, loadings, *_ in self._slopes:
+            variance, icc = fit.noise(outcome, self._unit)
+            found.append(float(np.sqrt(variance * variance_factor(loadings, self._unit, icc))))
+        return found
+
+    @property
+    def loadings(self) -> list[np.ndarray]:
+        """For each arm, what its estimate multiplies the outcomes by."""
+        return [each.loadings for each in self._slopes]
+
+
+def variance_factor(loadings: np.ndarray, unit: np.ndarray, icc: float) -> float:
+    """An estimate's variance, for noise of variance 1 with the correlation `icc` within units."""
+    return float((1 - icc) * loadings @ loadings + icc * np.sum(np.bincount(unit, loadings) ** 2))
+
 
 def _slopes(sample: Sample, others: LeastSquares, terms: np.ndarray) -> list[_Slope]:
-    root, left = np.sqrt(sample.weight)[:, None], others.residuals(terms)
+    root, left = np.sqrt(others.fixed.weight)[:, None], others.residuals(terms)
     sizes = np.linalg.norm(root * others.fixed.demeaned(terms), axis=0)
     scaled = root * left / np.where(sizes > 0, sizes, 1)
     if np.linalg.svd(scaled, compute_uv=False).min() < columns.COLLINEAR:
@@ -95,8 +128,9 @@ def _slopes(sample: Sample, others: LeastSquares, terms: np.ndarray) -> list[_Sl
     if sample.errors in ("hc2", "cr2"):
         return found
     scale, freedom = rows / spare, spare
-    if sample.clusters:  # fixed effects inside a cluster use up nothing that its score needs
+    if (units := sample.unit.max() + 1) < rows:
+        # Fixed effects inside a cluster use up nothing that its score needs.
         spare += max(int(lies_within(fit.fixed.group, sample.unit).sum()) - 1, 0)
-        freedom = sample.clusters - 1
-        scale = sample.clusters / freedom * (rows - 1) / spare
+        freedom = units - 1
+        scale = units / freedom * (rows - 1) / spare
     return [_Slope(fit, each, each * np.sqrt(scale), freedom) for each in all_loadings]

@@ -47,14 +47,9 @@ class Sample:
         else:
             self.terms = context.amounts[used]
 
-        balanced, present = context.balanced(context.people * used * context.inverse_propensity())
-        self._present = present[context.stratum[used]]
-        weight, mixed = context.people[used], self._present.sum(axis=1) > 1
-        if weighting == "people" and mixed.any():
-            # Strata with one arm keep their weight: in a panel they give the waves' effects.
-            shares = np.bincount(self.arm, weight * mixed) / weight[mixed].sum()
-            weight = np.where(mixed, balanced[used] * shares[self.arm], weight)
-        self.weight = weight / weight.mean()
+        self.weight, self._present = self._weights(None)
+        if context.by_chance is not None:  # without their fixed effects, strata are the units
+            self.unit, self.stratum = self.stratum, np.zeros_like(self.stratum)
 
     def where(self, kept: np.ndarray) -> "Sample":
         wanted = self.used.copy()
@@ -67,13 +62,22 @@ class Sample:
             return np.ones(len(self.arm), dtype=bool)
         return self._present[:, 0] & self._present[:, at + 1]
 
-    def comparisons(self) -> Iterator[tuple[list[int], np.ndarray]]:
-        """The arms that are compared on the same strata, and those strata's rows."""
+    def comparisons(self) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+        """The terms that one regression estimates, the rows that speak of them, and its weights."""
+        if (amounts := self.context.amounts) is not None:
+            for at, term in enumerate(amounts.T):  # each factor's rate varies in its own way
+                weight = self.weight if self.is_dose(at) else self._weights(term.astype(int))[0]
+                yield [at], self.comparable(at), weight
+            return
         groups: dict[bytes, list[int]] = {}
         for at in range(len(self.names)):
             groups.setdefault(self.comparable(at).tobytes(), []).append(at)
         for arms in groups.values():
-            yield arms, self.comparable(arms[0])
+            yield arms, self.comparable(arms[0]), self.weight
+
+    def is_dose(self, at: int) -> bool:
+        amounts = self.context.amounts
+        return amounts is not None and not np.isin(amounts[:, at], (0, 1)).all()
 
     def refuse_lone_units(self) -> None:
         """One unit's noise cannot be told from the treatment's effect."""
@@ -93,12 +97,30 @@ class Sample:
             if not rows.any():
                 raise InputError(
                     f"The treatment does not vary apart from the strata: none holds both '{name}' "
-                    "and the control arm. If whole groups were treated, they are the clusters."
+                    "and the control arm. Several columns of strata are crossed into cells. If "
+                    "whole groups were treated, they are the clusters."
                 )
             sides = {f"'{name}'": term != 0, "The control arm": others}
-            for side, members in sides.items() if np.isin(term, (0, 1)).all() else ():
+            for side, members in sides.items() if not self.is_dose(at) else ():
                 if np.ptp(self.unit[rows & members]) == 0:
                     raise InputError(
                         f"{side} has only one {noun} to be compared, and a standard error needs "
                         f"at least two: that {noun}'s own noise cannot be told from the effect."
                     )
+
+    def _weights(self, factor: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """For the arms or a 0/1 `factor`; also, by row and arm, whether its stratum has that."""
+        context, used = self.context, self.used
+        arm = (context.arm if factor is None else factor)[used]
+        weight = context.people * used * context.inverse_propensity()
+        balanced, present = context.balanced(weight, factor)
+        if context.by_chance is not None:
+            balanced, present = context.people * context.by_chance, np.ones_like(present)
+        weight, present = context.people[used], present[context.stratum[used]]
+        mixed = present.sum(axis=1) > 1
+        has_arms = context.amounts is None or factor is not None
+        if self.weighting == "people" and has_arms and mixed.any():
+            # Strata with one arm keep their weight: in a panel they give the waves' effects.
+            shares = np.bincount(arm, weight * mixed) / weight[mixed].sum()
+            weight = np.where(mixed, balanced[used] * shares[arm], weight)
+        return weight / weight.mean(), present

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evaluation import Context, Experiment, InputError, columns, labels
+from evaluation import Context, Experiment, InputError, columns, labels, unequal_units
 from evaluation.context import as_names
 from evaluation.errors import shortlist
 from reduced_form.balance import balance_of, confounders
@@ -32,7 +32,8 @@ class Effect:
     lassos: dict[str, Lasso]  # for the outcome, and then for each arm
     variance_left: float  # the residual variance, as a share of that with no controls
     outcome: str
-    control_arm: str  # empty for doses
+    control_arm: str  # empty for doses, and for treatments that overlap
+    doses: list[str]  # whose effect is that of one more unit
     rows: int
     clusters: int | None
     errors: str
@@ -57,6 +58,7 @@ class Effect:
     @property
     def description(self) -> str:
         against = f", against {self.control_arm}" if self.control_arm else ""
+        against += f", for each unit of {shortlist(self.doses)}" if self.doses else ""
         clusters = f" in {self.clusters:,} clusters" if self.clusters else ""
         return f"Effects on '{self.outcome}'{against}, from {self.rows:,} rows{clusters}."
 
@@ -78,7 +80,10 @@ def double_selection(
 
 
 def balance_table(frame: pd.DataFrame, **roles: Any) -> pd.DataFrame:
-    """Each control's difference between an arm and the control arm, on the rows that have it."""
+    """Each control's difference between an arm and the control arm, on the rows that have it.
+
+    With an `outcome`, only the rows that have one count.
+    """
     return Analysis(frame, **roles).balance()
 
 
@@ -96,7 +101,10 @@ class Analysis:
         weighting: Weighting = "people",
         **roles: Any,
     ) -> None:
-        lost = np.isnan(columns.numbers_with_gaps(frame, roles["outcome"]))
+        outcome = roles.get("outcome")
+        lost = np.zeros(len(frame), dtype=bool)
+        if outcome:
+            lost = np.isnan(columns.numbers_with_gaps(frame, outcome))
         # A row that is left out anyway need not say where it belongs.
         design = [x for key in ("treatment", "cluster", "strata") for x in as_names(roles.get(key))]
         unused = lost | (columns.weights(frame, roles.get("weights")) == 0)
@@ -104,12 +112,19 @@ class Analysis:
         for name in as_names(roles.get("treatment")) if unused.any() else ():
             unplaced |= ~frame[name].isin(frame[name][~unused].unique()).to_numpy()
         if lost.all():
-            raise InputError(f"No row has an outcome in '{roles['outcome']}'.")
+            raise InputError(f"No row has an outcome in '{outcome}'.")
         kind: Any = Experiment if roles.get("treatment") else Context
-        self.context = context = kind(frame[~unplaced] if unplaced.any() else frame, **roles)
+        context = kind(
+            frame[~unplaced] if unplaced.any() else frame, **roles | {"outcome": outcome}
+        )
+        if weighting == "people":
+            context = unequal_units.by_chance_if_needed(context)
+        self.context = context
         self.controls = Controls(context, controls, always, baseline)
-        self.sample = Sample(context, ~np.isnan(context.outcome), errors, weighting)
-        self._left_out = _missing_outcomes(context, int(np.sum(unplaced & lost)))
+        self.sample = Sample(context, ~np.isnan(context.outcome) | (not outcome), errors, weighting)
+        self._warnings = _missing_outcomes(context, int(np.sum(unplaced & lost))) if outcome else []
+        if context.by_chance is not None and context.propensity is None:
+            self._warnings.append(unequal_units.WARNING)
         self._bare: Regression | None = None
 
     def balance(self) -> pd.DataFrame:
@@ -117,9 +132,9 @@ class Analysis:
 
     def effect(self, penalty: str | float | None, seed: int) -> Effect:
         """With `penalty=None` nothing is selected, and there are no controls at all."""
-        if not self.sample.names:
-            raise InputError("Name the treatment's column.")
-        sample, warnings = self.sample, list(self._left_out)
+        if not (self.sample.names and self.context.roles.outcome):
+            raise InputError("Name the outcome's column and the treatment's.")
+        sample, warnings = self.sample, list(self._warnings)
         found = bare = self._bare = self._bare or Regression(sample)
         chosen = Selection(pd.DataFrame(), [], {}, {}, {})
         if penalty is not None:
@@ -141,6 +156,7 @@ class Analysis:
             variance_left=found.fit.variance(outcome) / before if before else 1,
             outcome=str(self.context.roles.outcome),
             control_arm=self.context.control_name,
+            doses=[name for at, name in enumerate(sample.names) if sample.is_dose(at)],
             rows=len(outcome),
             clusters=sample.clusters,
             errors=sample.errors,
@@ -176,6 +192,8 @@ class Analysis:
         """Warnings for the controls that nearly determine the treatment. A copy is refused."""
         strata, sources = FixedEffects([sample.stratum], sample.weight), np.array(chosen.sources)
         terms, nothing = chosen.terms.to_numpy(), sample.terms[:, :0]
+        outcome = self.context.outcome[sample.used]
+        varies = strata(outcome).any()
         total, found = sample.weight @ strata(sample.terms) ** 2, []
         for name in dict.fromkeys([*chosen.factors, *chosen.sources]):
             if name in chosen.factors:
@@ -183,6 +201,8 @@ class Analysis:
                 fit = LeastSquares.on(fixed, nothing)
             else:
                 fit = LeastSquares.on(strata, terms[:, sources == name])
+            if name in chosen.sources and varies and np.abs(fit.residuals(outcome)).max() == 0:
+                raise InputError(f"The control '{name}' is a copy of the outcome. Leave it out.")
             explained = 1 - np.min(sample.weight @ fit.residuals(sample.terms) ** 2 / total)
             if explained > 1 - 1e-12:
                 raise InputError(
@@ -221,8 +241,9 @@ def _missing_outcomes(context: Context, unplaced: int) -> list[str]:
 
 def _uncompared(sample: Sample) -> list[str]:
     return [
-        f"The effect of {shortlist(repr(sample.names[at]) for at in arms)} is that in the strata "
-        f"which hold both it and the control arm. The others have {np.sum(~rows):,} of the rows."
-        for arms, rows in sample.comparisons()
+        f"{np.sum(~rows):,} rows lie in strata that lack "
+        f"{shortlist(repr(sample.names[at]) for at in arms)} or the control arm. The effect is the "
+        "average over the other strata. These only help to fit controls, such as a panel's waves."
+        for arms, rows, _ in sample.comparisons()
         if not rows.all()
     ]

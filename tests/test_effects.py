@@ -199,7 +199,7 @@ def test_a_pilot_gives_the_design():
     frame = pd.DataFrame({"village": cluster, "x": generator.normal(size=20_000)})
     frame["y"] = 2 * frame.x + generator.normal(size=2000)[cluster] + generator.normal(0, 2, 20_000)
     found = from_pilot(frame, outcome="y", controls="x", cluster="village")
-    assert_allclose(found, [3, 4 / 9, 10, 0.2, 0, 0.5], rtol=0.07)
+    assert_allclose(found, [3, 4 / 9, 10, 0.2, 0, 0.5, 1, 0], rtol=0.07)
 
 
 def test_the_power_command():

@@ -258,3 +258,85 @@ def test_arms_are_read_alike_by_contrasts_effects_and_studies(write, tmp_path): 
     assert worded.welfare.equals(dpsjax.run_study(plain, tmp_path / "b").comparison.welfare)
     three = Experiment(NEW.assign(treated=NEW.child % 3), outcome="enrolled", treatment="treated")
     assert (three.arm == NEW.child % 3).all()
+
+
+def test_a_rule_that_overspends_is_judged_as_a_lottery_within_the_budget():
+    cost, whole = Cost.per_person(0.1), experiment(NEW)
+    found = compare({"teens": TEENS}, whole, cost, budgets={"teens": 0.02})
+    assert set(found.candidates) == {"teens:within_budget", "random", "nobody"}
+    assert found.share_treated["teens:within_budget"] == pytest.approx(0.2)
+    thinned = Rule.where(f"(age >= 13) * {0.2 / np.mean(NEW.age >= 13)}")
+    assert found.welfare["teens:within_budget"] == pytest.approx(
+        contrast(thinned, NOBODY, whole, cost).estimate
+    )
+
+
+def test_attrition_that_steps_up_with_a_numeric_column():
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": generator.integers(6, 17, 20_000), "treated": [0, 1] * 10_000})
+    lost = generator.random(20_000) < 0.05 + 0.6 * frame.treated * (frame.age >= 15)
+    frame["enrolled"] = pd.Series(generator.normal(frame.age < 15, 0.05)).mask(lost)
+    found = contrast(EVERYONE, NOBODY, experiment(frame), adjust=["age"])
+    assert found.estimate == pytest.approx(0, abs=2.5 * found.std_error)
+    assert found.std_error < 0.006
+
+
+def test_pairs_that_lose_a_member_are_made_up_for():
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"pair": np.arange(20_000) // 2, "treated": [0, 1] * 10_000})
+    frame["x"] = generator.integers(3, size=10_000)[frame.pair]
+    lost = generator.random(20_000) < 0.5 * (frame.x == 1)
+    frame["enrolled"] = pd.Series(generator.normal(frame.treated * (frame.x == 1), 0.1)).mask(lost)
+    found = contrast(EVERYONE, NOBODY, experiment(frame, strata="pair"), adjust=["x"])
+    assert found.estimate == pytest.approx(np.mean(frame.x == 1), abs=0.012)
+
+
+@pytest.mark.parametrize(("cluster", "picked"), [("village", (1, 9)), (None, (31, 7))])
+def test_a_small_subgroups_level_never_passes_for_its_effect(cluster, picked):
+    """Chance has put one of its ten villages in an arm, or nearly all of its people."""
+    village = np.arange(100).repeat(10) if cluster else np.arange(1000)
+    frame = pd.DataFrame({"village": village, "treated": village % 2})
+    frame["rich"] = village // 2 < np.where(frame.treated, *picked)
+    frame["enrolled"] = np.random.default_rng(0).normal(30 * frame.rich + frame.treated)
+    found = contrast(Rule.where("rich"), NOBODY, experiment(frame, cluster=cluster))
+    own = frame[frame.rich].groupby("treated").enrolled.mean().diff()[1]
+    assert found.estimate == pytest.approx(frame.rich.mean() * own)
+    assert found.conf_int[0] < frame.rich.mean() < found.conf_int[1]
+
+
+def test_a_subgroup_with_no_event_has_an_interval():
+    frame = pd.DataFrame({"age": np.arange(2000) // 140, "treated": [0, 1] * 1000})
+    frame["enrolled"] = (frame.index % 51 == 0) & (frame.age < 13)
+    found = contrast(TEENS, NOBODY, experiment(frame))
+    assert (found.estimate, found.p_value) == (0, 1)
+    teens = np.mean(frame.age >= 13)
+    as_if_like_others = teens * np.sqrt(4 * frame.enrolled.var() / (2000 * teens))
+    assert found.std_error == pytest.approx(as_if_like_others, rel=0.01)
+
+
+def test_renumbered_copies_are_refused_and_ranks_are_not():
+    def placed(frame):
+        return experiment(frame, id="child", cluster="village")
+
+    target, methods = trial(80).eval("enrolled = 100 * enrolled"), {"cells": StratumEffects("age")}
+    copied = trial(80).sample(frac=1, random_state=0).eval("village = 500 - village")
+    with pytest.raises(InputError, match="overlaps the target"):
+        recommend(
+            methods,
+            reference=placed(copied.assign(child=range(len(copied)))),
+            target=placed(target),
+        )
+    first, second = (
+        placed(country(seed, "scores").assign(enrolled=lambda x: x.enrolled.rank()))
+        for seed in (0, 1)
+    )
+    assert recommend(methods, reference=first, target=second).rules
+
+
+def test_a_contrasts_sample_follows_the_clusters_size():
+    frame = scores().assign(treated=0)
+    people = Context(frame, outcome="enrolled", cluster="village")
+    noise = from_rules(Rule.where("male"), Rule.where("male == 0"), people)._asdict()
+    # The rules' noise cancels within a village, so its size hardly matters.
+    small, large = (sample_size(1, **noise | {"cluster_size": x}) for x in (5, 25))
+    assert small == pytest.approx(large, rel=0.2)

@@ -10,7 +10,13 @@ from scipy import stats
 
 from benchmarks.coverage import effects as designs
 from evaluation import InputError, Rule, contrast
-from reduced_form import balance_table, double_selection, from_pilot, minimum_detectable_effect
+from reduced_form import (
+    balance_table,
+    double_selection,
+    from_pilot,
+    minimum_detectable_effect,
+    sample_size,
+)
 from tests.commands import invoke, results
 from tests.matrices import cr2, indicators
 from tests.trials import experiment, trial
@@ -216,10 +222,11 @@ def test_a_pilot_gives_its_own_share_treated(tmp_path):
     given = ["power", "--n", 1000, "--pilot", tmp_path / "pilot.csv", "--outcome", "weight"]
     given += ["--treatment", "arm", "--control-arm", "none", "--where", "arm != 'food'"]
     kept = frame.query("arm != 'food'")
-    for share, options in (np.mean(kept.arm == "cash"), []), (0.5, ["--share-treated", 0.5]):
-        expected = 2.804 * kept.weight.std() / np.sqrt(1000 * share * (1 - share))
-        printed = invoke(*given, *options).stdout.splitlines()[0].split()[-1]
-        assert float(printed.rstrip(".")) == pytest.approx(expected, rel=0.003)
+    arms = kept.groupby("arm").weight
+    expected = 2.804 * np.sqrt(np.sum(arms.var() / arms.size()) * len(kept) / 1000)
+    own, halves = (invoke(*given, *x).stdout.splitlines() for x in ([], ["--share-treated", 0.5]))
+    assert float(own[0].split()[-1].rstrip(".")) == pytest.approx(expected, rel=0.003)
+    assert "share_treated = 0.66" in own[-1] and "share_treated = 0.5," in halves[-1]
 
 
 def test_a_pilot_in_pairs_keeps_the_correlation_within_its_clusters():
@@ -227,3 +234,84 @@ def test_a_pilot_in_pairs_keeps_the_correlation_within_its_clusters():
     found = from_pilot(frame, outcome="y", treatment="d", **roles)
     variance_of_mean = found.std_dev**2 * (1 - found.explained) * (1 + 19 * found.icc) / 20
     assert variance_of_mean == pytest.approx(0.16 + 1 / 20, rel=0.1)
+
+
+@pytest.mark.parametrize("design", ["rates", "weights", "lost", "three arms", "noise", "within"])
+def test_a_pilots_design_gives_the_error_of_a_trial_like_it(design):
+    generator, count = np.random.default_rng(0), 12_000
+    frame = pd.DataFrame({"s": np.arange(count) % 2, "village": np.arange(count) // 20})
+    frame["d"] = generator.binomial(1, 0.1 + 0.8 * frame.s if design == "rates" else 0.25, count)
+    frame["d"] = frame.index % 3 if design == "three arms" else frame.d
+    frame["w"] = generator.lognormal(0, 0.7 * (design == "weights"), count)
+    frame["y"] = generator.normal(0, 1 + frame.d * (design == "noise"))
+    frame["y"] += generator.normal(size=count)[frame.village] * (design == "within")
+    frame["y"] = frame.y.mask(generator.random(count) < 0.3 * (design == "lost"))
+    roles = {"strata": "s", "weights": "w", "cluster": "village" if design == "within" else None}
+    pilot = from_pilot(frame, outcome="y", treatment="d", **roles)
+    detectable = minimum_detectable_effect(count, **pilot._asdict())
+    assert detectable == pytest.approx(2.8 * np.max(effect(frame, **roles).std_error), rel=0.06)
+
+
+def test_a_sample_has_two_clusters_in_each_arm_and_pairs_cost_degrees_of_freedom():
+    assert sample_size(5, cluster_size=50, icc=0.02, share_treated=0.1) == 20 * 50
+    paired = minimum_detectable_effect(12, stratum_size=2)
+    assert paired == pytest.approx(stats.t.ppf([0.8, 0.975], 5).sum() * np.sqrt(2 / 6))
+
+
+@pytest.mark.parametrize("given", [{}, {"propensity": 0.5}])
+def test_pairs_of_unequal_villages_give_the_average_over_people(given):
+    frame, roles, _ = designs.larger_gain_more(np.random.default_rng(0), count=1000)
+    found, means = effect(frame, **roles, **given), frame.groupby("d").y.mean()
+    whole = experiment(frame, outcome="y", treatment="d", **roles, **given)
+    assert found.estimate == pytest.approx(means[1] - means[0])
+    assert found.estimate == pytest.approx(0.8, abs=3 * found.std_error)
+    assert contrast(Rule.everyone(), Rule.nobody(), whole).estimate == pytest.approx(found.estimate)
+    assert effect(frame, **roles, weighting="precision").conf_int[1] < 0.8
+
+
+def test_a_factor_offered_in_some_strata_does_not_tilt_the_other():
+    frame = pd.DataFrame({"s": np.arange(800) // 400, "a": np.arange(800) % 2})
+    frame["b"] = frame.s * (frame.index // 2 % 2)
+    frame["y"] = frame.a * (1 + 2 * frame.s) + frame.b
+    found = double_selection(frame, outcome="y", treatment=["a", "b"], strata="s")
+    assert_allclose(found.estimate, [2, 1])
+
+
+def test_the_clusters_names_and_noise_about_few_clusters_are_not_selected():
+    picked = 0
+    for seed in range(20):
+        generator = np.random.default_rng(seed)
+        frame, roles, _ = designs.villages(generator, 12, 6, spread=1)
+        frame["y"] += frame.d
+        frame["name"] = frame.village.map("village {}".format)
+        assert effect(frame, controls="name", **roles).selected == []
+        noise = pd.DataFrame(generator.normal(size=(12, 20))[frame.village]).add_prefix("b_")
+        picked += len(effect(frame.join(noise), controls="b_*", **roles).selected)
+    assert picked < 8
+
+
+def test_a_rare_trait_that_a_small_arm_lacks_is_no_imbalance():
+    frame = pd.DataFrame({"d": (np.arange(1000) < 100) * 1, "x": (np.arange(1000) >= 980) * 1.0})
+    (p_value,) = balance_table(frame, treatment="d", controls="x").p_value
+    exact = stats.fisher_exact(pd.crosstab(frame.d, frame.x)).pvalue
+    assert p_value == pytest.approx(exact, abs=0.12)
+    frame["y"] = frame.x + np.random.default_rng(0).normal(0, 0.1, 1000)
+    assert effect(frame.assign(x=frame.x.mask(frame.index % 9 == 0)), controls="x").rows == 1000
+
+
+def test_an_arm_with_no_event_still_has_noise():
+    frame = pd.DataFrame({"d": (np.arange(1000) < 100) * 1, "y": (np.arange(1000) >= 980) * 1})
+    assert effect(frame).p_value > 0.05
+    assert (
+        contrast(
+            Rule.everyone(), Rule.nobody(), experiment(frame, outcome="y", treatment="d")
+        ).p_value
+        > 0.05
+    )
+
+
+def test_a_dose_says_so_and_a_copy_of_the_outcome_is_refused():
+    frame = drawn("6 treated rows of 200")[0].eval("d = village % 16").eval("z = 2 * y")
+    assert "for each unit of d" in repr(effect(frame))
+    with pytest.raises(InputError, match="'z' is a copy of the outcome"):
+        effect(frame, controls="z")

@@ -27,6 +27,17 @@ def villages(generator, count, treated, size=20, unequal=0.0, spread=0.4, block=
     return frame.assign(y=level + noise), {"strata": "block", **clustered, **roles}, 0
 
 
+def larger_gain_more(generator, count=200, block=2):
+    """Villages of 10 gain nothing and those of 40 gain 1. Strata are not matched on size."""
+    sizes = generator.choice([10, 40], count)
+    frame = pd.DataFrame({"village": np.arange(count).repeat(sizes)})
+    frame["block"], village = frame["village"] // block, frame["village"]
+    frame["d"] = generator.random((count // block, block)).argsort(axis=1).ravel()[village] % 2
+    noise = 0.3 * generator.normal(size=count)[village] + generator.normal(size=len(frame))
+    frame["y"] = frame["d"] * (sizes[village] == 40) + noise
+    return frame, {"strata": "block", "cluster": "village"}, 0.8
+
+
 def unequal_shares(generator, size, shares=(0.5, 0.1), strata=2):
     """The effect is 1 in strata treated at the first share, else 0. Many strata are a sample."""
     kind = np.arange(2) if strata == 2 else generator.integers(2, size=strata)
@@ -88,6 +99,8 @@ DESIGNS = {
     "50 pairs of unequal villages, with a control": partial(
         villages, count=100, treated=1, block=2, unequal=0.7, always="x"
     ),
+    "100 pairs, in which larger villages gain more": larger_gain_more,
+    "The same in 50 strata of 4": partial(larger_gain_more, block=4),
     "200 pairs of people": partial(villages, count=400, treated=1, block=2, size=1),
     "2 treated clusters of 50": partial(villages, count=50, treated=2),
     "3 of 50": partial(villages, count=50, treated=3),

@@ -42,7 +42,10 @@ def power(
         raise InputError("--cluster-cv needs --cluster-size and --icc.")
     design |= given
     print(_finding(n, effect, design))
-    print("Assumed: " + ", ".join(f"{key} = {value:.4g}" for key, value in design.items()))
+    if pilot:
+        print("That counts everyone in all of the pilot's arms, with or without an outcome.")
+    shown = [(key, value) for key, value in design.items() if value or key != "stratum_size"]
+    print("Assumed: " + ", ".join(f"{key} = {value:.4g}" for key, value in shown))
     if "icc" in given and "cluster_cv" not in design and not any(contrast):
         print(
             "That is for clusters of equal size. Villages and schools seldom are: give "

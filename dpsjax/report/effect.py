@@ -68,7 +68,8 @@ def effect_report(
 def headlines(effect: Effect, chosen: str, filters: list[str]) -> list[str]:
     against = f", against {effect.control_arm}," if effect.control_arm else ""
     lines = [
-        f"The effect of '{arm}' on '{effect.outcome}'{against} is {number(row['estimate'])} "
+        f"The effect of {'one more unit of ' if arm in effect.doses else ''}'{arm}' on "
+        f"'{effect.outcome}'{against} is {number(row['estimate'])} "
         f"(standard error {number(row['std_error'])}; 95% interval {number(row['lower'])} to "
         f"{number(row['upper'])})."
         for arm, row in effect.table.iterrows()

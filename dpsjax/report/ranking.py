@@ -32,11 +32,13 @@ def headlines(comparison: Ranking, target: Context) -> list[str]:
     ]
     if budget := comparison.budget:
         lines[0] = f"Within the budget of {budget.amount:g} for each person, t{lines[0][1:]}"
-        if budget.lottery in comparison.names:
-            share = comparison.share_treated[budget.lottery]
-            lines[0] += f" The rule '{budget.lottery}' spends it on a random {share:.1%} of people."
         if budget.beyond:
             lines[0] += f" It cannot pay for {_listed(budget.beyond)}."
+        for lottery, name in budget.lotteries.items():
+            if lottery in comparison.names:
+                share = comparison.share_treated[lottery] / comparison.share_treated[name]
+                people = "people" if name == EVERYONE else f"those whom '{name}' picks"
+                lines[0] += f" The rule '{lottery}' spends it on a random {share:.1%} of {people}."
     if worse:
         verb = "do" if len(worse) > 1 else "does"
         lines.append(f"With {confidence} confidence, {_listed(worse)} {verb} worse than the best.")

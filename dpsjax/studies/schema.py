@@ -60,6 +60,7 @@ class EffectColumns(Settings):
     cluster: str | None = None
     strata: Names = ()
     weights: str | None = None
+    propensity: str | float | None = None
     after_treatment: Names = ()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lstsq
+from scipy.linalg import lstsq, orth
 
 from evaluation import InputError
 
@@ -111,6 +111,16 @@ class Partialled:
         step = max(CELLS_AT_ONCE // self.rows, 1)
         blocks = (self.variables(slice(at, at + step)) for at in range(0, self.size, step))
         return np.concatenate([np.linalg.norm(summing @ block, axis=0) for block in blocks])
+
+    def unpulling(self, which: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        """By row, how much larger residuals would be had the fit on `which` not seen its cluster.
+
+        Without it, a fit on few clusters leaves small residuals, and so lets in ever more columns.
+        """
+        basis = np.column_stack([self._basis, orth(self.variables(which))])
+        sums = sparse.csr_array((self._root, (unit, np.arange(self.rows)))) @ basis
+        leverage = np.sum(sums**2, axis=1)[unit] / np.bincount(unit, self.weights)[unit]
+        return 1 / np.maximum(1 - leverage, 0.01)
 
     def without_repeats(self, cost: np.ndarray) -> np.ndarray:
         """The candidates, less those that another one repeats at no higher `cost`."""

@@ -1,0 +1,81 @@
+"""Small strata whose clusters differ in size, or whose people differ in weight.
+
+Comparing the arms within such a stratum counts each unit's effect by the stratum's size and not its
+own, which is biased if larger units gain more. Weighting each unit by its chance of its arm is not,
+but lets the strata's levels in as noise. So that is done where the chances are given, or where the
+two estimates clearly differ.
+"""
+
+import copy
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import stdtrit
+
+from evaluation import columns
+from evaluation.context import Context
+
+FEWEST_STRATA, MOST_UNITS = 10, 20  # in a stratum on average; the bias falls with their number
+UNLIKELY = 0.005
+WARNING = (
+    "Clusters or weights differ in size within small strata, so each is weighted by its chance of "
+    "its arm, and not compared within its stratum. That gives the average over people even if "
+    "larger ones gain more, at some cost in precision."
+)
+
+Place = TypeVar("Place", bound=Context)
+
+
+def by_chance_if_needed(context: Place) -> Place:
+    """The same rows, with `by_chance` set if comparing within strata would be biased."""
+    rows = context.people > 0
+    if context.amounts is not None or not context.roles.strata or not context.arm_names:
+        return context
+    stratum = columns.distinct_rows([context.stratum[rows]], rows.sum())[0]
+    shape, people = (stratum.max() + 1, len(context.arm_names) + 1), context.people[rows]
+    cell = stratum * shape[1] + context.arm[rows]
+    unit, example = columns.distinct_rows([context.unit[rows]], len(cell))
+    randomised = (cell[example][unit] == cell).all()  # each unit lies in one stratum and one arm
+    if not (randomised and shape[0] >= FEWEST_STRATA and len(example) <= MOST_UNITS * shape[0]):
+        return context
+
+    def by_cell(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
+
+    units, sizes = by_cell(cell[example], 1 / context.chance[rows][example]), by_cell(cell, people)
+    known = ~np.isnan(outcome := context.outcome[rows])
+    observed = by_cell(cell, people * known)
+    whole = observed.all(axis=1)
+    if not units.all() or whole.sum() < FEWEST_STRATA:
+        return context
+    inverse = units.sum(axis=1, keepdims=True) / units
+    if np.allclose(sizes * inverse, sizes.sum(axis=1, keepdims=True)):
+        return context
+    changed = copy.copy(context)
+    if context.propensity is not None:
+        changed.by_chance = np.ones(len(rows)) * context.inverse_propensity()
+        return changed
+    totals = by_cell(cell, people * np.nan_to_num(outcome - np.nanmean(outcome)))
+    if not _biased(totals[whole] / observed[whole], sizes[whole], inverse[whole]):
+        return context
+    changed.by_chance = np.zeros(len(rows))
+    changed.by_chance[rows] = inverse.ravel()[cell]
+    return changed
+
+
+def _biased(means: np.ndarray, sizes: np.ndarray, inverse: np.ndarray) -> bool:
+    """Arrays are by stratum and arm."""
+    clearly = stdtrit(len(means) - 1, 1 - UNLIKELY / 2 / (means.shape[1] - 1))
+    stands_for = sizes * inverse
+    excess = stands_for[:, 1:] - stands_for[:, :1]
+    if (np.abs(excess.sum(axis=0)) > clearly * excess.std(axis=0) * np.sqrt(len(means))).any():
+        return False  # the arm sets the size, as with small classes, so units were not drawn whole
+    estimates, influences = [], []
+    for weights in stands_for, sizes.sum(axis=1, keepdims=True):
+        shares = weights / weights.sum(axis=0)
+        estimates.append(np.sum(shares * means, axis=0))
+        influences.append(shares * (means - estimates[-1]))
+    gap, noise = np.subtract(*estimates), np.subtract(*influences)
+    error = np.linalg.norm(noise[:, 1:] - noise[:, :1], axis=0)
+    rounding = 1e-9 * np.abs(means).max()
+    return bool((np.abs(gap[1:] - gap[0]) > clearly * error + rounding).any())
