@@ -290,11 +290,13 @@ def test_the_clusters_names_and_noise_about_few_clusters_are_not_selected():
     assert picked < 8
 
 
-def test_a_rare_trait_that_a_small_arm_lacks_is_no_imbalance():
-    frame = pd.DataFrame({"d": (np.arange(1000) < 100) * 1, "x": (np.arange(1000) >= 980) * 1.0})
+@pytest.mark.parametrize(("treated", "controls"), [(0, 20), (1, 54)])
+def test_a_rare_trait_that_a_small_arm_lacks_is_no_imbalance(treated, controls):
+    frame = pd.DataFrame({"d": (np.arange(1000) < 100) * 1})
+    frame["x"] = ((frame.index < treated) | (frame.index >= 1000 - controls)) * 1.0
     (p_value,) = balance_table(frame, treatment="d", controls="x").p_value
-    exact = stats.fisher_exact(pd.crosstab(frame.d, frame.x)).pvalue
-    assert p_value == pytest.approx(exact, abs=0.12)
+    pooled = stats.chi2_contingency(pd.crosstab(frame.d, frame.x), correction=False).pvalue
+    assert p_value == pytest.approx(pooled, abs=0.005)
     frame["y"] = frame.x + np.random.default_rng(0).normal(0, 0.1, 1000)
     assert effect(frame.assign(x=frame.x.mask(frame.index % 9 == 0)), controls="x").rows == 1000
 
