@@ -24,7 +24,7 @@ class Budget(NamedTuple):
 
 def common_budget(budgets: Mapping[str, float], costs: Mapping[str, Linear]) -> Budget | None:
     """The largest of the rules' `budgets`, unless a method that has none spends more than that."""
-    for name in budgets.keys() - costs.keys():
+    if name := min(budgets.keys() - costs.keys(), default=None):
         raise InputError(f"A budget names no rule '{name}'. {suggestion(name, costs)}")
     if not budgets:
         return None

@@ -10,7 +10,7 @@ import pandas as pd
 
 from evaluation import unequal_units
 from evaluation.attrition import Attrition
-from evaluation.budget import EVERYONE, NOBODY, common_budget
+from evaluation.budget import EVERYONE, NOBODY, Budget, common_budget
 from evaluation.confidence_set import Statistic, refuse_level
 from evaluation.context import ARMS, Experiment, as_names
 from evaluation.cost import Cost
@@ -94,15 +94,7 @@ class Comparison(Ranking):
         of_outcome = welfare = gains(outcome)
         if cost:
             welfare = gains(cost.net(experiment.covariates()[design.rows], outcome, design.treated))
-        costs = {name: of_outcome[name].plus(welfare[name], -1) for name in welfare}
-        budget = common_budget(budgets or {}, costs)
-        if budget:
-            for lottery, name in budget.lotteries.items():
-                share = budget.amount / costs[name].estimate
-                self.treat[lottery] = share * self.treat[name]
-                for each in of_outcome, welfare:
-                    each[lottery] = each[NOBODY].plus(each[name], share)
-
+        budget = self._add_lotteries(budgets or {}, of_outcome, welfare)
         self._freedom: dict[frozenset[str], float] = {}
         shares = {name: np.average(x, weights=experiment.weight) for name, x in self.treat.items()}
         options = Options(level, statistic, draws, seed)
@@ -134,6 +126,20 @@ class Comparison(Ranking):
 
     def __repr__(self) -> str:
         return "\n".join([self.summary(), *(f"Warning: {each}" for each in self.warnings)])
+
+    def _add_lotteries(
+        self, budgets: Mapping[str, float], outcome: dict[str, Linear], welfare: dict[str, Linear]
+    ) -> Budget | None:
+        """Adds the rules that stand in for those which the common budget cannot pay for."""
+        costs = {name: outcome[name].plus(welfare[name], -1) for name in welfare}
+        budget = common_budget(budgets, costs)
+        if budget:
+            for lottery, name in budget.lotteries.items():
+                share = budget.amount / costs[name].estimate
+                self.treat[lottery] = share * self.treat[name]
+                for gains in outcome, welfare:
+                    gains[lottery] = gains[NOBODY].plus(gains[name], share)
+        return budget
 
     def _degrees(self, left: str, right: str) -> float:
         pair = frozenset((left, right))

@@ -16,8 +16,9 @@ from evaluation.levels import Levels
 from evaluation.rare_events import unseen_noise
 from evaluation.response import LEAST_CHANCE, chance_observed
 
+MOST_BALANCED = 20  # terms of `adjust`, beyond which only the weights allow for attrition
+
 EstimatorName = Literal["default", "paper"]
-MOST_BALANCED = 20
 Gain = Callable[[np.ndarray], Linear]  # of a rule, from its decisions for the design's rows
 
 
@@ -51,7 +52,9 @@ class DefaultEstimator:
         self.degrees_of_freedom = self.levels.degrees_of_freedom
         if regressor is None:  # a user's own gets the columns that they named, and no others
             terms = np.column_stack([terms, self.levels.decisions])
-        self._predict = adjust and Adjustment(experiment, self.design, terms, regressor, seed)
+        self._predict = (
+            Adjustment(experiment, self.design, terms, regressor, seed) if adjust else None
+        )
 
     def gain(self, values: np.ndarray) -> Gain:
         if not self._predict:
@@ -87,7 +90,7 @@ class PaperEstimator:
         self.reweighting = np.ones(len(design.weight))
         self.degrees_of_freedom = design.degrees_of_freedom
         terms = _terms(experiment, design.rows, adjust)
-        self._predict = adjust and Adjustment(experiment, design, terms, regressor, seed)
+        self._predict = Adjustment(experiment, design, terms, regressor, seed) if adjust else None
 
     def gain(self, values: np.ndarray) -> Gain:
         design = self.design

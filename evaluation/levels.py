@@ -13,10 +13,7 @@ from evaluation.design import Design
 from evaluation.estimates import Linear
 from evaluation.leverage import inverse_root, within_units
 from evaluation.stratum_levels import StratumLevels
-
-LARGEST_SHARE = 0.5 + 1e-9  # of an arm's evidence on a decision, that one unit may supply
-MOST_LEVERAGE = 0.75
-MOST_USED = 0.26  # the slopes that an arm may spend, for each of its units
+from evaluation.support import MOST_LEVERAGE, leverage_of, supported
 
 Decisions = Float[np.ndarray, "row rule"]
 
@@ -55,7 +52,7 @@ class Levels:
         self.design, weight, treated = design, design.weight, design.treated
         self._strata = strata = StratumLevels(design, decisions)
         further = (further - further.min(axis=0)) / np.maximum(np.ptp(further, axis=0), 1e-300)
-        firm, thin = _supported(design, np.vstack([decisions.T, further.T]))
+        firm, thin = supported(design, np.vstack([decisions.T, further.T]))
         self.decisions = np.vstack([firm, thin]).T
         by_arm = self.decisions.T * treated, self.decisions.T * ~treated
         self._fit = self._for_noise = fit = _Fit(np.vstack([treated, *by_arm]), strata, weight)
@@ -68,7 +65,7 @@ class Levels:
         imbalance = np.r_[1, shares, -shares] - fit.terms @ (design.sign * weight)
         self.reweighting = 1 + design.sign * (imbalance @ fit.to_slopes @ fit.basis)
         self._pull = (self._for_noise.basis[1:] * np.sqrt(weight)).T
-        leverage = sum(_leverage(x, weight, design.unit) for x in self._pull.T)
+        leverage = sum(leverage_of(x, weight, design.unit) for x in self._pull.T)
         self._leverage = np.minimum(leverage + np.zeros(design.unit.max() + 1), MOST_LEVERAGE)
 
     def scores(self, values: np.ndarray, effect: np.ndarray | None = None) -> Scores:
@@ -136,66 +133,3 @@ class _Fit:
         level = self._strata.mean(left)
         slopes, residuals = (x * (np.abs(x) > rounding) for x in (slopes, left - level))
         return slopes, level, residuals
-
-
-def _supported(design: Design, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The terms whose slopes several units in each arm can estimate, and then the thin ones.
-
-    Those are seen in both arms, but have several units only in the two together. The widest terms
-    go first, for as long as there is room.
-    """
-    widths = (terms - (terms @ design.population)[:, None]) ** 2 @ design.population
-    arms = [_Span(design, design.observed & (design.treated == arm)) for arm in (False, True)]
-    both, firm, thin = _Span(design, design.observed), [], []
-    for at in np.argsort(-widths.round(12), kind="stable"):
-        directions = [span.new_direction(terms[at]) for span in (*arms, both)]
-        if not all(x.any() for x in directions):
-            continue
-        if all(map(_Span.supports, arms, directions)):
-            firm.append(at)
-        elif both.supports(directions[-1]) and all(map(_Span.has_room, arms, directions)):
-            thin.append(at)
-        else:
-            continue
-        for span, direction in zip((*arms, both), directions, strict=True):
-            span.add(direction)
-    return terms[firm], terms[thin]
-
-
-class _Span:
-    """An orthonormal basis for some rows, which starts from the constant."""
-
-    def __init__(self, design: Design, rows: np.ndarray) -> None:
-        self._rows, self._unit = rows, design.unit[rows]
-        self._weight = design.weight[rows] / design.weight[rows].sum()
-        self._basis, sizes = [np.sqrt(self._weight)], np.bincount(self._unit, self._weight)
-        self._room, self._total_room = MOST_LEVERAGE * (1 - sizes), np.sum(sizes > 0) * MOST_USED
-
-    def new_direction(self, term: np.ndarray) -> np.ndarray:
-        """Zeros if there is none."""
-        left = term[self._rows] * self._basis[0]
-        for each in self._basis:
-            left -= (left @ each) * each
-        return left / (np.linalg.norm(left) if left @ left > 1e-10 else np.inf)
-
-    def has_room(self, direction: np.ndarray) -> bool:
-        return bool(_leverage(direction, self._weight, self._unit).sum() <= self._total_room)
-
-    def supports(self, direction: np.ndarray) -> bool:
-        shared = np.bincount(self._unit, direction**2).max() <= LARGEST_SHARE
-        fits = (_leverage(direction, self._weight, self._unit) <= self._room + 1e-9).all()
-        return bool(shared and fits and self.has_room(direction))
-
-    def add(self, direction: np.ndarray) -> None:
-        leverage = _leverage(direction, self._weight, self._unit)
-        self._basis.append(direction)
-        self._room, self._total_room = (
-            np.maximum(self._room - leverage, 0),
-            self._total_room - leverage.sum(),
-        )
-
-
-def _leverage(direction: np.ndarray, weight: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """What one column of an orthonormal basis adds to the leverage of each unit's mean."""
-    size = np.bincount(unit, weight)
-    return np.bincount(unit, direction * np.sqrt(weight)) ** 2 / np.where(size > 0, size, 1)

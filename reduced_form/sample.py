@@ -87,9 +87,7 @@ class Sample:
         for at, (name, term) in enumerate(zip(self.names, self.terms.T, strict=True)):
             rows = self.comparable(at)
             others = self.arm == 0 if self.context.amounts is None else term == 0
-            if not (term.any() and np.ptp(term)) or (
-                self.context.amounts is None and not others.any()
-            ):
+            if not (np.ptp(term) and (others.any() or self.is_dose(at))):
                 raise InputError(
                     f"An arm is empty: among the rows with an outcome, '{name}' is not seen beside "
                     "the control arm."
@@ -100,8 +98,9 @@ class Sample:
                     "and the control arm. Several columns of strata are crossed into cells. If "
                     "whole groups were treated, they are the clusters."
                 )
-            sides = {f"'{name}'": term != 0, "The control arm": others}
-            for side, members in sides.items() if not self.is_dose(at) else ():
+            if self.is_dose(at):
+                continue
+            for side, members in (f"'{name}'", term != 0), ("The control arm", others):
                 if np.ptp(self.unit[rows & members]) == 0:
                     raise InputError(
                         f"{side} has only one {noun} to be compared, and a standard error needs "

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from evaluation import Context, Experiment, InputError, columns, labels, unequal_units
+from evaluation.arms import MOST_ARMS
 from evaluation.context import as_names
 from evaluation.errors import shortlist
 from reduced_form.balance import balance_of, confounders
@@ -109,7 +110,7 @@ class Analysis:
         design = [x for key in ("treatment", "cluster", "strata") for x in as_names(roles.get(key))]
         unused = lost | (columns.weights(frame, roles.get("weights")) == 0)
         unplaced = unused & ~columns.known(frame, design)
-        for name in as_names(roles.get("treatment")) if unused.any() else ():
+        for name in as_names(roles.get("treatment")):
             unplaced |= ~frame[name].isin(frame[name][~unused].unique()).to_numpy()
         if lost.all():
             raise InputError(f"No row has an outcome in '{outcome}'.")
@@ -192,18 +193,18 @@ class Analysis:
         """Warnings for the controls that nearly determine the treatment. A copy is refused."""
         strata, sources = FixedEffects([sample.stratum], sample.weight), np.array(chosen.sources)
         terms, nothing = chosen.terms.to_numpy(), sample.terms[:, :0]
-        outcome = self.context.outcome[sample.used]
-        varies = strata(outcome).any()
-        total, found = sample.weight @ strata(sample.terms) ** 2, []
+        outcome, bare = self.context.outcome[sample.used], LeastSquares.on(strata, nothing)
+        varies, found = bare.residuals(outcome).any(), []
+        totals = [bare.variance(each) for each in sample.terms.T]
         for name in dict.fromkeys([*chosen.factors, *chosen.sources]):
             if name in chosen.factors:
                 fixed = FixedEffects([sample.stratum, chosen.factors[name]], sample.weight)
                 fit = LeastSquares.on(fixed, nothing)
             else:
                 fit = LeastSquares.on(strata, terms[:, sources == name])
-            if name in chosen.sources and varies and np.abs(fit.residuals(outcome)).max() == 0:
+            if name in chosen.sources and varies and not fit.residuals(outcome).any():
                 raise InputError(f"The control '{name}' is a copy of the outcome. Leave it out.")
-            explained = 1 - np.min(sample.weight @ fit.residuals(sample.terms) ** 2 / total)
+            explained = 1 - np.min(np.divide(list(map(fit.variance, sample.terms.T)), totals))
             if explained > 1 - 1e-12:
                 raise InputError(
                     f"The treatment has a copy of it among the controls: '{name}' determines it. "
@@ -223,20 +224,14 @@ def _missing_outcomes(context: Context, unplaced: int) -> list[str]:
     lost = np.isnan(context.outcome)
     if not (lost.any() or unplaced):
         return []
-    counts = [
-        f"{count:,} with {name} = {key}"
-        for name in as_names(context.roles.treatment)
-        for key, count in zip(
-            *np.unique(labels.keys(context.frame[name][lost]), return_counts=True), strict=True
-        )
-    ]
+    counts = []
+    for name in as_names(context.roles.treatment):
+        keys, sizes = np.unique(labels.keys(context.frame[name][lost]), return_counts=True)
+        counts += [f"{n:,} with {name} = {key}" for key, n in zip(keys, sizes, strict=True)]
     if unplaced:
-        counts.append(
-            f"{unplaced:,} that are in none of the arms, or lack their cluster or stratum"
-        )
-    return [
-        f"{lost.sum() + unplaced:,} rows have no outcome and are left out: {shortlist(counts, 13)}."
-    ]
+        counts.append(f"{unplaced:,} in none of the arms, clusters or strata")
+    listed = shortlist(counts, MOST_ARMS)
+    return [f"{lost.sum() + unplaced:,} rows have no outcome and are left out: {listed}."]
 
 
 def _uncompared(sample: Sample) -> list[str]:

@@ -186,6 +186,11 @@ def test_a_control_that_nearly_determines_the_treatment_is_named():
         effect(frame.assign(b_took_it=frame.d), controls="b_*")
 
 
+def test_many_categories_do_not_seem_to_determine_a_random_treatment():
+    frame = designs.many_categories(np.random.default_rng(0), rows=1000, count=600)[0]
+    assert effect(frame.assign(d=frame.index % 2), always="place").warnings == []
+
+
 def test_filters_combine_and_outputs_name_what_was_estimated(tmp_path):
     frame = trial()
     frame.to_csv(tmp_path / "data.csv", index=False)

@@ -28,7 +28,7 @@ def power(
         raise InputError("--pilot and --outcome go together.")
     if pilot and any(contrast):
         raise InputError("Give either --pilot, or --study, --rules and --pair.")
-    for name in [name for name, given in roles.items() if given and not pilot]:
+    if not pilot and (name := next((x for x, given in roles.items() if given), None)):
         raise InputError(f"--{name.replace('_', '-')} describes a pilot, so it needs --pilot.")
     given = {key: value for key, value in options.items() if value is not None}
     design = {"share_treated": 0.5}
