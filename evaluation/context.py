@@ -84,7 +84,7 @@ class Context:
         self.stratum = columns.cell_codes(frame, strata)
         self.chance = np.ones(len(frame))  # that no method saw the row; 0 where one did
         self.propensity = self._known_propensity()
-        self.by_chance: np.ndarray | None = None  # inverse chances that replace `balanced`
+        self.by_chance: np.ndarray | None = None  # see `unequal_units`
 
     @property
     def treated(self) -> np.ndarray:
@@ -141,21 +141,34 @@ class Context:
     ) -> tuple[np.ndarray, np.ndarray]:
         """`weight` rescaled so that each arm of a stratum stands for all of the stratum's people.
 
-        Also, by stratum and arm, whether any row has weight. `arm` replaces the rows' own.
+        Also, by stratum and arm, whether any row has weight. `arm` replaces the rows' own. Under
+        `by_chance`, an arm of a stratum stands only for itself.
         """
         arm = self.arm if arm is None else arm
         shape = self.stratum.max() + 1, arm.max() + 1
         cell = self.stratum * shape[1] + arm
         totals = np.bincount(cell, weight, shape[0] * shape[1])
         everyone = np.bincount(self.stratum, self.people)[self.stratum]
+        if self.by_chance is not None:
+            everyone = np.bincount(cell, self.people * self.by_chance)[cell]
         scaled = weight * everyone / np.where(totals > 0, totals, 1)[cell]
         return scaled, totals.reshape(shape) > 0
 
+    def has_every_arm(self, weight: np.ndarray) -> np.ndarray:
+        """For each row, whether every arm of its stratum has some weight."""
+        return np.all(self.balanced(weight)[1], axis=1)[self.stratum]
+
     def inverse_propensity(self) -> np.ndarray | float:
-        """Of each row's own arm. It is 1 where none was given, and `balanced` does the rest."""
+        """Of each row's own arm. It is 1 where none is known, and `balanced` does the rest."""
+        if self.by_chance is not None:
+            return self.by_chance
         if self.propensity is None:
             return 1.0
-        self.refuse_unless_two_arms()
+        if self.amounts is not None or len(self.arm_names) > 1:
+            raise InputError(
+                "A propensity is the chance of one treatment against none. With several arms or a "
+                "dose, leave it out, and name the strata in which the chances differ."
+            )
         return 1 / np.where(self.treated, self.propensity, 1 - self.propensity)
 
     def _known_propensity(self) -> np.ndarray | None:
@@ -218,7 +231,7 @@ class Experiment(Context):
                     "needs two values."
                 )
         # Noted now, since a part of the rows may rightly lose an arm of some stratum.
-        self._one_armed = ~self.balanced(np.ones(len(self.frame)))[1][self.stratum].all(axis=1)
+        self._one_armed = ~self.has_every_arm(np.ones(len(self.frame)))
 
     def with_chance(self, chance: np.ndarray) -> Self:
         changed = copy.copy(self)
@@ -247,7 +260,7 @@ class Experiment(Context):
         """Weights under which each of two arms stands for everyone.
 
         `stands_for` is 0 for a row to leave out, and otherwise 1 or its inverse chance of having an
-        outcome. Without a known propensity, a stratum that is left with one arm gets no weight,
+        outcome. A stratum that is left with one arm gets no weight,
         and the others stand for it by their chance of being `kept`.
         """
         self.refuse_unless_two_arms()
@@ -258,12 +271,9 @@ class Experiment(Context):
                     f"The {name} arm is empty, once rows are left out that have no outcome, have "
                     "no weight, or were seen by a method."
                 )
-        if self.by_chance is not None:
-            return self.people * stands_for * self.by_chance
-        balanced, present = self.balanced(weight)
-        matched = present[self.stratum].all(axis=1)
-        if self.propensity is not None and not matched[weight > 0].all():
-            return weight
+        if self.propensity is not None and not self.has_every_arm(self.people)[weight > 0].all():
+            return weight  # people were drawn one by one, so strata need not hold both arms
+        balanced, matched = self.balanced(weight)[0], self.has_every_arm(weight)
         if not matched.any():
             raise InputError("No stratum has outcomes in both arms.")
         return balanced * matched / kept

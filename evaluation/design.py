@@ -49,7 +49,8 @@ class Design:
                     f"The {name} arm has one {noun} with outcomes that no method saw, and a "
                     "standard error needs at least two."
                 )
-        unit, stratum = _pooled(unit, stratum, self._arm, paper)
+        self.lone = np.zeros(len(self.weight), dtype=bool)  # rows of the only small stratum
+        unit, stratum, self.lone[seen] = _pooled(unit, stratum, self._arm, paper)
         of_cluster = np.full(self.cluster.max() + 1, -1)
         of_cluster[self.cluster[seen]] = unit
         of_cluster[of_cluster < 0] = unit.max() + 1 + np.arange(np.sum(of_cluster < 0))
@@ -144,17 +145,21 @@ def _units_in_arms(unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray) -> np
 
 def _pooled(
     unit: np.ndarray, stratum: np.ndarray, arm: np.ndarray, paper: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Units and strata, once the strata with under two units in an arm have become one."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Units and strata, once the strata with under two units in an arm have become one.
+
+    Also the rows of such a stratum, if it is alone and its units are its own.
+    """
     counts = _units_in_arms(unit, stratum, arm)
     small = counts.min(axis=1) < 2
     if not small.any():
-        return unit, stratum
+        return unit, stratum, small[stratum]
     nested = len(pd.unique(unit * len(counts) + stratum)) == unit.max() + 1
+    lone = small[stratum] & nested & (small.sum() == 1)
     enough = ENOUGH_SMALL_STRATA if paper else 2
     if nested and small.sum() >= enough and (counts[small] > 0).sum(axis=0).min() > 1:
         # Each becomes one unit, so that matched pairs keep the precision that matching bought.
         unit = _codes(np.where(small[stratum], -1 - stratum, unit))
     while _units_in_arms(unit, 1 - small[stratum], arm)[0].min() < 2:
         small[np.where(small, np.inf, counts.sum(axis=1)).argmin()] = True
-    return unit, _codes(np.where(small[stratum], -1, stratum))
+    return unit, _codes(np.where(small[stratum], -1, stratum)), lone

@@ -84,6 +84,9 @@ class Levels:
         each += strata.spread(signed * others)
         level -= np.average(level, weights=design.weight)
         noise = self.reweighting * (noise if cross_fitted else self._unpulled(noise))
+        if design.lone.any() and design.balanced:
+            # It is pooled with a stratum of another level. Its own took up to half of its noise.
+            level, noise = np.zeros(len(level)), noise * (1 + design.lone)
         return Scores(each, design, strata, effect, noise, level, others, cross_fitted)
 
     def degrees_of_freedom(self, differences: np.ndarray) -> float:

@@ -70,7 +70,16 @@ class Ranking:
     @staticmethod
     def pooled(parts: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
         """The weighted mean of independent experiments, for the rules that all of them judged."""
-        names = [name for name in parts[0].names if all(name in each.names for each in parts)]
+        budgets = [each.budget for each in parts if each.budget]
+        budgets = budgets if len(budgets) == len(parts) else []
+        # Where a rule is affordable, it stands for the lottery that replaces it elsewhere.
+        lotteries = {x: y for each in budgets for x, y in each.lotteries.items()}
+
+        def known_as(name: str, part: "Ranking") -> str:
+            return name if name in part.names else lotteries.get(name, name)
+
+        names = list(dict.fromkeys([*parts[0].names, *lotteries]))
+        names = [x for x in names if all(known_as(x, each) in each.names for each in parts)]
         shares = np.divide(weights, sum(weights))
 
         def mean(found: list[Linear]) -> Linear:
@@ -79,20 +88,24 @@ class Ranking:
 
         @functools.cache
         def degrees(left: str, right: str) -> float:  # Welch's
-            contrasts = [each.contrast(left, right) for each in parts]
+            contrasts = [
+                each.contrast(known_as(left, each), known_as(right, each)) for each in parts
+            ]
             variances = (shares * [x.std_error for x in contrasts]) ** 2
             noise = np.sum(variances**2 / [x.degrees_of_freedom for x in contrasts])
             return float(variances.sum() ** 2 / noise) if noise else np.inf
 
-        budgets = [each.budget for each in parts if each.budget]
         beyond = [name for name in names if any(name in each.beyond for each in budgets)]
         return Ranking(
-            {name: mean([each._outcome[name] for each in parts]) for name in names},
-            {name: mean([each._welfare[name] for each in parts]) for name in names},
-            pd.Series(shares @ [each.share_treated[names] for each in parts], names),
+            {name: mean([each._outcome[known_as(name, each)] for each in parts]) for name in names},
+            {name: mean([each._welfare[known_as(name, each)] for each in parts]) for name in names},
+            pd.Series(
+                shares @ [[each.share_treated[known_as(x, each)] for x in names] for each in parts],
+                names,
+            ),
             degrees,
             parts[0]._options,
-            budgets[0]._replace(beyond=beyond) if budgets else None,
+            budgets[0]._replace(beyond=beyond, lotteries=lotteries) if budgets else None,
         )
 
     def contrast(self, left: str, right: str) -> Contrast:

@@ -2,8 +2,8 @@
 
 Comparing the arms within such a stratum counts each unit's effect by the stratum's size and not its
 own, which is biased if larger units gain more. Weighting each unit by its chance of its arm is not,
-but lets the strata's levels in as noise. So that is done where the chances are given, or where the
-two estimates clearly differ.
+but lets the strata's levels in as noise. So that is done where the chances are given, or where
+outcomes clearly depend on size. Chances that differ within a stratum need it too.
 """
 
 import copy
@@ -18,9 +18,9 @@ from evaluation.context import Context
 FEWEST_STRATA, MOST_UNITS = 10, 20  # in a stratum on average; the bias falls with their number
 UNLIKELY = 0.005
 WARNING = (
-    "Clusters or weights differ in size within small strata, so each is weighted by its chance of "
-    "its arm, and not compared within its stratum. That gives the average over people even if "
-    "larger ones gain more, at some cost in precision."
+    "Clusters or weights differ in size within small strata, and outcomes depend on size. So each "
+    "is weighted by its chance of its arm, and not compared within its stratum. That gives the "
+    "average over people even if larger ones gain more, at some cost in precision."
 )
 
 Place = TypeVar("Place", bound=Context)
@@ -34,9 +34,17 @@ def by_chance_if_needed(context: Place) -> Place:
     stratum = columns.distinct_rows([context.stratum[rows]], rows.sum())[0]
     shape, people = (stratum.max() + 1, len(context.arm_names) + 1), context.people[rows]
     cell = stratum * shape[1] + context.arm[rows]
+    changed = copy.copy(context)
+    changed.by_chance = np.ones(len(rows)) * context.inverse_propensity()
+    if shape[0] < FEWEST_STRATA:
+        return context
+    if context.propensity is not None:
+        means = columns.cell_means(stratum, context.propensity[rows], people)
+        if not np.allclose(context.propensity[rows], means[stratum]):
+            return changed
     unit, example = columns.distinct_rows([context.unit[rows]], len(cell))
     randomised = (cell[example][unit] == cell).all()  # each unit lies in one stratum and one arm
-    if not (randomised and shape[0] >= FEWEST_STRATA and len(example) <= MOST_UNITS * shape[0]):
+    if not (randomised and len(example) <= MOST_UNITS * shape[0]):
         return context
 
     def by_cell(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -51,31 +59,25 @@ def by_chance_if_needed(context: Place) -> Place:
     inverse = units.sum(axis=1, keepdims=True) / units
     if np.allclose(sizes * inverse, sizes.sum(axis=1, keepdims=True)):
         return context
-    changed = copy.copy(context)
     if context.propensity is not None:
-        changed.by_chance = np.ones(len(rows)) * context.inverse_propensity()
         return changed
     totals = by_cell(cell, people * np.nan_to_num(outcome - np.nanmean(outcome)))
-    if not _biased(totals[whole] / observed[whole], sizes[whole], inverse[whole]):
+    if not _size_matters(totals[whole] / observed[whole], sizes[whole], inverse[whole]):
         return context
-    changed.by_chance = np.zeros(len(rows))
     changed.by_chance[rows] = inverse.ravel()[cell]
     return changed
 
 
-def _biased(means: np.ndarray, sizes: np.ndarray, inverse: np.ndarray) -> bool:
-    """Arrays are by stratum and arm."""
+def _size_matters(means: np.ndarray, sizes: np.ndarray, inverse: np.ndarray) -> bool:
+    """Whether an arm does better or worse where it drew the larger units. By stratum and arm."""
     clearly = stdtrit(len(means) - 1, 1 - UNLIKELY / 2 / (means.shape[1] - 1))
-    stands_for = sizes * inverse
-    excess = stands_for[:, 1:] - stands_for[:, :1]
-    if (np.abs(excess.sum(axis=0)) > clearly * excess.std(axis=0) * np.sqrt(len(means))).any():
+
+    def differs_from_zero(values: np.ndarray) -> bool:
+        error = values.std(axis=0, ddof=1) * np.sqrt(len(values))
+        return bool((np.abs(values.sum(axis=0)) > clearly * error).any())
+
+    excess, effects = (x[:, 1:] - x[:, :1] for x in (sizes * inverse, means))
+    if differs_from_zero(excess):
         return False  # the arm sets the size, as with small classes, so units were not drawn whole
-    estimates, influences = [], []
-    for weights in stands_for, sizes.sum(axis=1, keepdims=True):
-        shares = weights / weights.sum(axis=0)
-        estimates.append(np.sum(shares * means, axis=0))
-        influences.append(shares * (means - estimates[-1]))
-    gap, noise = np.subtract(*estimates), np.subtract(*influences)
-    error = np.linalg.norm(noise[:, 1:] - noise[:, :1], axis=0)
-    rounding = 1e-9 * np.abs(means).max()
-    return bool((np.abs(gap[1:] - gap[0]) > clearly * error + rounding).any())
+    effects -= effects.mean(axis=0)
+    return differs_from_zero(excess * effects * (np.abs(effects) > 1e-9 * np.abs(means).max()))

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from evaluation import Context, Cost, InputError, Rule, columns
 from evaluation.estimators import EstimatorName, estimator_named
 
-MOST_UNITS = 10**12
+FEW, MOST_UNITS = 100, 10**12
 
 
 def minimum_detectable_effect(
@@ -53,7 +53,7 @@ def minimum_detectable_effect(
     # Unequal clusters cost as much as equal ones of the size that the average person is in.
     size = cluster_size * (1 + cluster_cv**2)
     freedom, shares = n / size - 2, np.array([share_treated, 1 - share_treated])
-    if cluster_size > 1:  # Satterthwaite's, which the smaller arm limits
+    if cluster_size > 1 or n * shares.min() < FEW:  # Satterthwaite's, which the smaller arm limits
         counts = np.maximum(shares * n / size, 1.5)
         freedom = np.sum(1 / counts) ** 2 / np.sum(1 / counts**2 / (counts - 1))
     if stratum_size:

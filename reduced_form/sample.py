@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evaluation import Context, InputError
+from reduced_form.fixed_effects import lies_within
 
 Errors = Literal["hc1", "hc2", "cr1", "cr2"]
 Weighting = Literal["people", "precision"]
@@ -34,7 +35,12 @@ class Sample:
         if weighting not in ("people", "precision"):
             raise InputError(f"weighting is people or precision, not {weighting}.")
         self.context, self.errors, self.weighting = context, errors or allowed[0], weighting
-        self.used = used = wanted & (context.people > 0)
+        used = wanted & (context.people > 0)
+        by_chance = context.by_chance is not None
+        self._drawn_freely = by_chance and not context.has_every_arm(context.people)[used].all()
+        if by_chance and not self._drawn_freely:  # no fixed effect would silence its other arm
+            used &= context.has_every_arm(used * 1.0)
+        self.used = used
         if not used.any():
             raise InputError(f"No row has an outcome in '{context.roles.outcome}'.")
         self.names, self.arm = context.arm_names, context.arm[used]
@@ -48,8 +54,10 @@ class Sample:
             self.terms = context.amounts[used]
 
         self.weight, self._present = self._weights(None)
-        if context.by_chance is not None:  # without their fixed effects, strata are the units
-            self.unit, self.stratum = self.stratum, np.zeros_like(self.stratum)
+        if by_chance:  # without their fixed effects, strata made of whole units are the units
+            if lies_within(self.unit, self.stratum).all():
+                self.unit = self.stratum
+            self.stratum = np.zeros_like(self.stratum)
 
     def where(self, kept: np.ndarray) -> "Sample":
         wanted = self.used.copy()
@@ -114,7 +122,7 @@ class Sample:
         weight = context.people * used * context.inverse_propensity()
         balanced, present = context.balanced(weight, factor)
         if context.by_chance is not None:
-            balanced, present = context.people * context.by_chance, np.ones_like(present)
+            balanced, present = weight if self._drawn_freely else balanced, np.ones_like(present)
         weight, present = context.people[used], present[context.stratum[used]]
         mixed = present.sum(axis=1) > 1
         has_arms = context.amounts is None or factor is not None

@@ -126,6 +126,8 @@ class Analysis:
         self._warnings = _missing_outcomes(context, int(np.sum(unplaced & lost))) if outcome else []
         if context.by_chance is not None and context.propensity is None:
             self._warnings.append(unequal_units.WARNING)
+        if dropped := np.sum(~np.isnan(context.outcome) & (context.people > 0) & ~self.sample.used):
+            self._warnings.append(f"{dropped:,} rows are left out, as their stratum lost an arm.")
         self._bare: Regression | None = None
 
     def balance(self) -> pd.DataFrame:

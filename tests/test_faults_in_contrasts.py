@@ -15,6 +15,7 @@ from evaluation import (
     Evidence,
     Experiment,
     InputError,
+    Ranking,
     Rule,
     compare,
     contrast,
@@ -340,3 +341,19 @@ def test_a_contrasts_sample_follows_the_clusters_size():
     # The rules' noise cancels within a village, so its size hardly matters.
     small, large = (sample_size(1, **noise | {"cluster_size": x}) for x in (5, 25))
     assert small == pytest.approx(large, rel=0.2)
+
+
+def test_pooled_contexts_keep_a_lottery_that_only_some_need():
+    cheap, dear = (
+        compare(
+            {"a": Rule.where("age == 16")}, experiment(NEW), Cost.per_person(x), budgets={"a": 0.1}
+        )
+        for x in (0.05, 0.4)
+    )
+    pooled = Ranking.pooled([cheap, dear], [1, 1])
+    assert set(pooled.candidates) == {"a", "random", "nobody"}
+    assert pooled.welfare["random"] == pytest.approx(
+        (cheap.welfare.everyone + dear.welfare.random) / 2
+    )
+    assert pooled.share_treated["random"] == pytest.approx(0.625)
+    assert pooled.contrast("random", "a").std_error > 0

@@ -322,3 +322,52 @@ def test_a_dose_says_so_and_a_copy_of_the_outcome_is_refused():
     assert "for each unit of d" in repr(effect(frame))
     with pytest.raises(InputError, match="'z' is a copy of the outcome"):
         effect(frame, controls="z")
+
+
+def test_unequal_pairs_are_noticed_beside_strong_levels():
+    generator, village = np.random.default_rng(0), np.arange(600).repeat([5, 40] * 300)
+    frame = pd.DataFrame({"village": village, "pair": village // 2})
+    frame["d"] = (village + generator.integers(2, size=300)[frame.pair]) % 2
+    frame["y"] = generator.normal(
+        frame.d * (village % 2) + 2 * generator.normal(size=300)[frame.pair]
+    )
+    found = effect(frame, strata="pair", cluster="village")
+    assert found.estimate == pytest.approx(frame.groupby("d").y.mean().diff()[1])
+    assert "outcomes depend on size" in found.warnings[0]
+
+
+@pytest.mark.parametrize("size", [2, 20])
+def test_a_propensity_that_varies_within_strata(size):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"s": np.arange(4000) // size, "p": generator.choice([0.2, 0.7], 4000)})
+    frame["d"] = generator.binomial(1, frame.p)
+    frame["y"] = generator.normal(10 * frame.p + frame.d)
+    weights = frame.d / frame.p, (1 - frame.d) / (1 - frame.p)
+    expected = np.subtract(*(np.average(frame.y, weights=x) for x in weights))
+    roles = {"outcome": "y", "treatment": "d", "strata": "s", "propensity": "p"}
+    assert double_selection(frame, **roles).estimate == pytest.approx(expected)
+    found = contrast(Rule.everyone(), Rule.nobody(), experiment(frame, **roles))
+    assert found.estimate == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_known_propensity_keeps_losses_within_their_pairs(weights):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"s": np.arange(8000) // 2, "d": [0, 1] * 4000, "w": generator.uniform(1, 2, 8000)}
+    )
+    lost = generator.random(8000) < 0.6 * frame.d * (frame.s % 2)
+    frame["y"] = pd.Series(generator.normal(2 * (frame.s % 2) + frame.d)).mask(lost)
+    roles = {"outcome": "y", "treatment": "d", "strata": "s", "propensity": 0.5, "weights": weights}
+    found = contrast(Rule.everyone(), Rule.nobody(), experiment(frame, **roles))
+    assert found.estimate == pytest.approx(1, abs=0.07)
+    assert double_selection(frame, **roles).estimate == pytest.approx(found.estimate)
+
+
+def test_a_lone_pairs_level_adds_no_noise():
+    frame = pd.DataFrame({"s": np.arange(102) // 50, "d": [0, 1] * 51})
+    frame["y"] = np.random.default_rng(0).normal(50 * frame.s)
+    found = contrast(
+        Rule.everyone(), Rule.nobody(), experiment(frame, outcome="y", treatment="d", strata="s")
+    )
+    assert found.std_error == pytest.approx(effect(frame, strata="s").std_error, rel=0.05)

@@ -53,4 +53,6 @@ class PooledFindings:
     @property
     def by_context(self) -> pd.DataFrame:
         found = {x: each.comparison.welfare for x, each in self.contexts.items() if each.comparison}
-        return pd.DataFrame(found).T.rename_axis("context")
+        table, budget = pd.DataFrame(found).T.rename_axis("context"), self.comparison.budget
+        lotteries = budget.lotteries if budget else {}
+        return table.fillna({lottery: table[name] for lottery, name in lotteries.items()})
