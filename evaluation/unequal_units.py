@@ -61,23 +61,32 @@ def by_chance_if_needed(context: Place) -> Place:
         return context
     if context.propensity is not None:
         return changed
-    totals = by_cell(cell, people * np.nan_to_num(outcome - np.nanmean(outcome)))
-    if not _size_matters(totals[whole] / observed[whole], sizes[whole], inverse[whole]):
+    outcome = np.nan_to_num(outcome - np.nanmean(outcome))
+    means = by_cell(cell, people * outcome) / np.where(observed > 0, observed, 1)
+    # Within an arm of a stratum, how its units' outcomes vary with their size.
+    larger = np.bincount(unit, context.weight[rows]) - (sizes / units).ravel()[cell[example]]
+    better = columns.cell_means(unit, outcome - means.ravel()[cell], people * known)
+    slopes = by_cell(cell[example], larger * better)
+    if not _size_matters(means[whole], slopes[whole], (sizes * inverse)[whole]):
         return context
     changed.by_chance[rows] = inverse.ravel()[cell]
     return changed
 
 
-def _size_matters(means: np.ndarray, sizes: np.ndarray, inverse: np.ndarray) -> bool:
-    """Whether an arm does better or worse where it drew the larger units. By stratum and arm."""
+def _size_matters(means: np.ndarray, slopes: np.ndarray, stands_for: np.ndarray) -> bool:
+    """Whether an arm does better or worse where it drew the larger units, or its larger units do.
+
+    Arrays are by stratum and arm. Neither test involves the strata's levels.
+    """
     clearly = stdtrit(len(means) - 1, 1 - UNLIKELY / 2 / (means.shape[1] - 1))
 
-    def differs_from_zero(values: np.ndarray) -> bool:
+    def differs_from_zero(values: np.ndarray, rounding: float) -> bool:
         error = values.std(axis=0, ddof=1) * np.sqrt(len(values))
-        return bool((np.abs(values.sum(axis=0)) > clearly * error).any())
+        return bool((np.abs(values.sum(axis=0)) > clearly * error + rounding).any())
 
-    excess, effects = (x[:, 1:] - x[:, :1] for x in (sizes * inverse, means))
-    if differs_from_zero(excess):
+    excess, effects, steeper = (x[:, 1:] - x[:, :1] for x in (stands_for, means, slopes))
+    if differs_from_zero(excess, 0):
         return False  # the arm sets the size, as with small classes, so units were not drawn whole
-    effects -= effects.mean(axis=0)
-    return differs_from_zero(excess * effects * (np.abs(effects) > 1e-9 * np.abs(means).max()))
+    rounding = 1e-9 * np.abs(means).max() * stands_for.sum()
+    between = excess * (effects - effects.mean(axis=0))
+    return differs_from_zero(between, rounding) or differs_from_zero(steeper, rounding)
