@@ -6,7 +6,7 @@ would give. People who are shared always agree in their outcome too, whereas two
 have the same design do not.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from evaluation.context import Context, as_names
 from evaluation.errors import InputError
 
 SELDOM, UNLIKELY, DEVIATIONS = 0.01, 1e-6, 5
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that the order of the columns' hashes matters
 NEIGHBOURS = (1, 2, 3, 4)  # rows this far apart stand for two people who have no tie
 
 
@@ -39,29 +40,38 @@ def shared_rows(first: Context, second: Context) -> int:
     known = [np.flatnonzero(~np.isnan(each.outcome)) for each in tables]
     if min(map(len, known)) < 2:
         return 0
-    common = list(first.frame.columns.intersection(second.frame.columns))
-    common = [name for name in common if name not in first.withheld | second.withheld]
-    ids = [name for each in tables for name in as_names(each.roles.id)]
-    keys = [each.id_keys for each in tables]
-    if len(ids) < 2 and (found := [x for x in common if all(_is_id(y.frame[x]) for y in tables)]):
-        ids, keys = [*ids, found[0]], [labels.keys(each.frame[found[0]]) for each in tables]
-    common = [name for name in common if name not in ids]
     outcomes = [_hashed(_unscaled(x.outcome[at])) for x, at in zip(tables, known, strict=True)]
-    coincidence = (_pairs(*outcomes) + 1) / (len(known[0]) * len(known[1]) + 1)
-    places = _same_ids(*(x[rows] for x, rows in zip(keys, known, strict=True)))
-    repeats = _excess(*outcomes)
-    # With fewer columns too, since some may have been renumbered or recoded in one of the tables.
-    design = {
-        x for each in tables for x in (each.roles.cluster, each.roles.weights, *each.roles.strata)
-    }
-    for names in dict.fromkeys([tuple(common), tuple(x for x in common if x not in design), ()]):
-        before = [_covariates(x, names, tables)[at] for x, at in zip(tables, known, strict=True)]
-        after = [_hashed(x) + y for x, y in zip(before, outcomes, strict=True)]
+    if not (equal := _pairs(*outcomes)):
+        return 0
+    coincidence, repeats = (equal + 1) / (len(known[0]) * len(known[1]) + 1), _excess(*outcomes)
+    keys, others, design = _common_columns(first, second)
+    places = _same_ids(*(x[at] for x, at in zip(keys, known, strict=True)))
+    # Columns join in stages, since some may have been renumbered or recoded in one of the tables.
+    before = [_hashed(x.arm[at]) for x, at in zip(tables, known, strict=True)]
+    for names in [], *filter(None, [others, design]):
+        for name in names:
+            column = _column(first.frame[name], second.frame[name])
+            before = [x * MIXER + y[at] for x, y, at in zip(before, column, known, strict=True)]
+        after = [x * MIXER + y for x, y in zip(before, outcomes, strict=True)]
         by_content = _by_content(before, after, coincidence, repeats)
         count = max(_by_id(before, after, places, bool(names)), by_content)
         if coincidence**count < (SELDOM if names else UNLIKELY):
             return round(count)
     return 0
+
+
+def _common_columns(*tables: Context) -> tuple[list[np.ndarray], list[str], list[str]]:
+    """Each table's ids; the covariates that both have; and the columns that give their design."""
+    first, second = tables
+    common = first.frame.columns.intersection(second.frame.columns)
+    names = [name for name in common if name not in first.withheld | second.withheld]
+    ids, keys = [x for each in tables for x in as_names(each.roles.id)], [x.id_keys for x in tables]
+    if len(ids) < 2 and (found := [x for x in names if all(_is_id(y.frame[x]) for y in tables)]):
+        ids, keys = [*ids, found[0]], [labels.keys(each.frame[found[0]]) for each in tables]
+    roles = [each.roles for each in tables]
+    design = {name for x in roles for name in (x.cluster, x.weights, *x.strata)}
+    names = [name for name in names if name not in ids]
+    return keys, [x for x in names if x not in design], [x for x in names if x in design]
 
 
 def _by_id(
@@ -97,13 +107,15 @@ def _by_content(
     `repeats` is the `_excess` of the outcomes alone.
     """
     fewer = min(map(len, after))
-    if np.array_equal(np.sort(after[0]), np.sort(after[1])) and len(pd.unique(after[0])) > 8:
+    same_rows = _hashed(after[0]).sum() == _hashed(after[1]).sum()  # in any order
+    if same_rows and len(pd.unique(after[0])) > 8:
         return fewer
-    (alike, its_error), (agree, error) = _excess(*before), _excess(*after)
+    agree, error = _excess(*after)
     if agree <= DEVIATIONS * error + 2:
         return 0
     if repeats[0] - agree > 3 * repeats[1] + agree / 10:
         return 0  # outcomes that recur on other rows, as ranks do
+    alike, its_error = _excess(*before)
     beyond_any_design = agree > 10 * coincidence * fewer
     all_agree = alike - agree <= min(3 * its_error, (1 - coincidence) * alike / 2)
     return agree if beyond_any_design or all_agree else 0
@@ -140,16 +152,11 @@ def _same_ids(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(found >= 0), unique[found[found >= 0]]]
 
 
-def _covariates(table: Context, names: Sequence[str], both: Sequence[Context]) -> np.ndarray:
-    """One number for each row's arm and columns, whatever their types in the two tables."""
-    found = _hashed(table.arm)
-    for name in names:
-        values = table.frame[name]
-        if all(pd.api.types.is_numeric_dtype(each.frame[name]) for each in both):
-            found = _hashed(found) + _hashed(values.to_numpy(float, na_value=np.nan) + 0.0)
-        else:
-            found = _hashed(found) + _hashed(labels.keys(values))
-    return found
+def _column(*both: pd.Series) -> list[np.ndarray]:
+    """Hashed so that equal values match, whatever their types in the two tables."""
+    if all(map(pd.api.types.is_numeric_dtype, both)):
+        return [_hashed(each.to_numpy(float, na_value=np.nan) + 0.0) for each in both]
+    return [_hashed(labels.keys(each)) for each in both]
 
 
 def _hashed(values: np.ndarray) -> np.ndarray:

@@ -33,10 +33,12 @@ class Recommendation:
     advice: dict[str, Advice] = field(default_factory=dict, repr=False)  # for the target's rows
     budgets: dict[str, float] = field(default_factory=dict, kw_only=True)
     references: Sequence[Experiment] = field(default=(), kw_only=True, repr=False)
+    target: Context | None = field(default=None, kw_only=True, repr=False)
 
     def evaluate(self, experiment: Experiment, **options: Any) -> Comparison:
         """As `compare`, without the outcomes that the methods saw."""
-        refuse_shared_rows(self.references, experiment)
+        if experiment is not self.target:  # which `recommend` has checked
+            refuse_shared_rows(self.references, experiment)
         hidden = self.set_aside.applied_to(experiment)
         return compare(self.rules, hidden, self.cost, **{"budgets": self.budgets, **options})
 
@@ -76,7 +78,7 @@ def recommend(
     references = (reference,) if isinstance(reference, Experiment) else tuple(reference)
     refuse_shared_rows(references, target)
     evidence = Evidence(references, controls, seed)
-    found = Recommendation({}, cost, set_aside, references=references)
+    found = Recommendation({}, cost, set_aside, references=references, target=target)
 
     def keep(name: str, rule: Rule) -> None:
         if name in budgets:

@@ -53,7 +53,8 @@ class Controls:
         self, sample: Sample, targets: Mapping[str, np.ndarray], penalty: str | float, seed: int
     ) -> Selection:
         """The controls that predict any target, with those that always stay."""
-        frame, staying = self._frame[sample.used], {*self.baseline, *self.always}
+        frame = self._frame if sample.used.all() else self._frame[sample.used]
+        staying = {*self.baseline, *self.always}
         fixed = FixedEffects([sample.stratum], sample.weight)
         factors: dict[str, np.ndarray] = {}
         reasons: dict[str, list[str]] = {}
