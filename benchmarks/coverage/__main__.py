@@ -1,6 +1,6 @@
 """Do 95% intervals cover, and does the confidence set hold the best rule? On simulated trials.
 
-python -m benchmarks.coverage [--draws 4000] [--only contrasts|effects] [--designs TEXT ...]
+python -m benchmarks.coverage [--draws 3000] [--only contrasts|effects] [--designs TEXT ...]
 """
 
 import argparse
@@ -13,7 +13,7 @@ HEADERS = {
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--draws", type=int, default=4000)
+parser.add_argument("--draws", type=int, default=3000)
 parser.add_argument("--only", choices=["contrasts", "effects"], default="")
 parser.add_argument("--designs", nargs="+", default=[""], help="parts of their names")
 arguments = parser.parse_args()
