@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import dpsjax
 from benchmarks.progresa import demo_model
@@ -61,10 +62,11 @@ def test_no_rule_changes_with_hidden_outcomes_or_post_treatment_values(demo, tmp
     assert results(demo)["contrasts"] != results(tmp_path)["contrasts"]
 
 
-def test_frozen_rules_give_the_demos_numbers_again(demo, tmp_path):
-    assert (
-        invoke("evaluate", demo / "study.toml", "--rules", demo, "--out", tmp_path).returncode == 0
-    )
+@pytest.mark.parametrize("threads", [1, 2])
+def test_frozen_rules_give_the_demos_numbers_again(demo, tmp_path, threads):
+    with threadpool_limits(threads):
+        done = invoke("evaluate", demo / "study.toml", "--rules", demo, "--out", tmp_path)
+    assert done.returncode == 0
     assert results(tmp_path)["contrasts"] == results(demo)["contrasts"]
     assert results(tmp_path)["warnings"] == results(demo)["warnings"]
 

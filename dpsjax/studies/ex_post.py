@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpsjax.blas import one_blas_thread
 from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.study import Study
@@ -60,6 +61,7 @@ def _refuse_changes(study: Study, rules: frozen.FrozenRules) -> None:
         )
 
 
+@one_blas_thread()
 def judged(study: Study, findings: Findings, experiment: Experiment) -> Findings:
     found, notes = findings.recommendation, list(findings.notes)
     treat = {name: advice.treat for name, advice in found.advice.items()}
