@@ -57,8 +57,8 @@ def _terms(
     if control not in values:
         raise InputError(
             f"Say which value of '{name}' is the control arm ({shortlist(values, MOST_ARMS)}), "
-            "with control_arm: its values are neither 0 nor 1. For the effect of an amount of "
-            "treatment, set dose."
+            "with control_arm: it has values that are neither 0 nor 1. For the effect of an "
+            "amount of treatment, set dose."
         )
     keys = labels.keys(given)
     return {f"{name}={x}": (keys == x) * 1.0 for x in values if x != control}, control

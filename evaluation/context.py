@@ -156,7 +156,10 @@ class Context:
 
     def has_every_arm(self, weight: np.ndarray) -> np.ndarray:
         """For each row, whether every arm of its stratum has some weight."""
-        return np.all(self.balanced(weight)[1], axis=1)[self.stratum]
+        totals = (
+            np.bincount(self.stratum, weight * (self.arm == x)) for x in range(self.arm.max() + 1)
+        )
+        return np.logical_and.reduce([each > 0 for each in totals])[self.stratum]
 
     def inverse_propensity(self) -> np.ndarray | float:
         """Of each row's own arm. It is 1 where none is known, and `balanced` does the rest."""
@@ -260,8 +263,8 @@ class Experiment(Context):
         """Weights under which each of two arms stands for everyone.
 
         `stands_for` is 0 for a row to leave out, and otherwise 1 or its inverse chance of having an
-        outcome. A stratum that is left with one arm gets no weight,
-        and the others stand for it by their chance of being `kept`.
+        outcome. A stratum that is left with one arm gets no weight, and the others stand for it by
+        their chance of being `kept`.
         """
         self.refuse_unless_two_arms()
         weight = self.people * stands_for * self.inverse_propensity()

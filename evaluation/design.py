@@ -62,12 +62,15 @@ class Design:
 
         # What a stratum holds fixed: its arms' people if the weights match them, else their units.
         of_arm = np.bincount(self._piece, self._weight)
-        size: np.ndarray = np.bincount(self._piece, self.population[seen])
-        if paper or not self.balanced:
+        size: np.ndarray
+        in_cell: np.ndarray
+        if self.balanced and not paper:
+            size, in_cell = np.bincount(self._piece, self.population[seen]), of_arm
+        else:
             size = np.bincount(self._piece, 1 / experiment.chance[rows][seen])
             if experiment.propensity is not None or experiment.by_chance is not None:
                 size = size / np.bincount(self._piece)
-        in_cell = size if paper or not self.balanced else of_arm
+            in_cell = size
         self._of_cell = in_cell / _total(self._cell, in_cell)
         self._of_stratum = size / _total(self._stratum, size)
         self._leverage = of_arm + self._of_cell * (1 - _total(self._cell, of_arm))

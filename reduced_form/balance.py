@@ -17,10 +17,13 @@ LOPSIDED = 1.2  # the pooled error over the robust one, from which the robust is
 CONFOUNDS = 0.001  # the chance of losing any rows of a randomised experiment to `confounders`
 
 
-def balance_of(sample: Sample, names: Sequence[str]) -> pd.DataFrame:
-    """Each term's difference between an arm and the control arm, on the rows that have it."""
-    frame, found = sample.context.frame[sample.used], []
-    encoding, whole = Encoding.of(frame, names), Regression(sample)
+def balance_of(sample: Sample, whole: Regression, names: Sequence[str]) -> pd.DataFrame:
+    """Each term's difference between an arm and the control arm, on the rows that have it.
+
+    `whole` is the sample's regression with no controls.
+    """
+    frame, found = sample.context.frame.loc[sample.used, list(names)], []
+    encoding = Encoding.of(frame, names)
     for name, values in zip(encoding.names, encoding(frame).T, strict=True):
         known = np.ones(len(values), dtype=bool)
         if name in encoding.fills:
@@ -45,7 +48,8 @@ def confounders(sample: Sample, names: Sequence[str]) -> list[str]:
         known = frame[name].notna().to_numpy()[sample.used]
         if not known.all():
             with contextlib.suppress(InputError):
-                p_values = balance_of(sample.where(known), [name])["p_value"]
+                rows = sample.where(known)
+                p_values = balance_of(rows, Regression(rows), [name])["p_value"]
                 lowest[name], tests = p_values.min(), tests + len(p_values)
     return [name for name, p_value in lowest.items() if p_value * tests < CONFOUNDS]
 

@@ -1,5 +1,6 @@
 """Post-double-selection estimates of a treatment's effect (Belloni, Chernozhukov, Hansen 2014)."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -128,17 +129,20 @@ class Analysis:
             self._warnings.append(unequal_units.WARNING)
         if dropped := np.sum(~np.isnan(context.outcome) & (context.people > 0) & ~self.sample.used):
             self._warnings.append(f"{dropped:,} rows are left out, as their stratum lost an arm.")
-        self._bare: Regression | None = None
+
+    @functools.cached_property
+    def _bare(self) -> Regression:
+        return Regression(self.sample)
 
     def balance(self) -> pd.DataFrame:
-        return balance_of(self.sample, self.controls.columns)
+        return balance_of(self.sample, self._bare, self.controls.columns)
 
     def effect(self, penalty: str | float | None, seed: int) -> Effect:
         """With `penalty=None` nothing is selected, and there are no controls at all."""
         if not (self.sample.names and self.context.roles.outcome):
             raise InputError("Name the outcome's column and the treatment's.")
         sample, warnings = self.sample, list(self._warnings)
-        found = bare = self._bare = self._bare or Regression(sample)
+        found = bare = self._bare
         chosen = Selection(pd.DataFrame(), [], {}, {}, {})
         if penalty is not None:
             sample, chosen = self._selection(penalty, seed, warnings)
