@@ -11,6 +11,7 @@ from dpsjax.blas import one_blas_thread
 from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.kinds import read_kind
+from dpsjax.studies.rules_folder import write_rules
 from dpsjax.studies.study import Study
 from evaluation import Context, Experiment, InputError, Method, Recommendation, Rule, recommend
 from evaluation.budget import NO_COST, TREE
@@ -102,7 +103,7 @@ def freeze(study: Study, planned: Plan, outcome: Outcome, folder: Path, final: b
         "withheld": sorted({*target.withheld, *study.named.after_treatment}),
         "failed": list(failures),
     }
-    sha256, moved = frozen.write_rules(frozen.freeze(found, target, record), folder, final)
+    sha256, moved = write_rules(frozen.freeze(found, target, record), folder, final)
     notes = [f"The rules of an earlier run were moved to {moved}."] * bool(moved)
     gaps = np.concatenate([[], *(each.treated[np.isnan(each.outcome)] for each in references)])
     if len(gaps):

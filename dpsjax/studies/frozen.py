@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import re
-import shutil
 import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -16,7 +15,7 @@ import pandas as pd
 
 import dpsjax
 import reduced_form
-from dpsjax.files import refuse_newer, spreadsheet_csv, strict_json, write_whole
+from dpsjax.files import refuse_newer, spreadsheet_csv, strict_json
 from evaluation import AveragedMethods, Context, Cost, InputError, Method, Recommendation, Rule
 from evaluation.firewall import SetAside
 from evaluation.rule import Picks, Predicted, Scaled, Where
@@ -70,34 +69,11 @@ def freeze(found: Recommendation, target: Context, record: Mapping[str, Any]) ->
         "id": id,
         "cost": found.cost.state(),
         "record": dict(record),
-        "files": {name: _digest(name, content) for name, content in files.items()},
+        "files": {name: digest(name, content) for name, content in files.items()},
         "rules": rules,
         "set_aside": asdict(found.set_aside),
     }
     return files | {MANIFEST: strict_json(manifest).encode()}
-
-
-def write_rules(files: Mapping[str, bytes], folder: Path, final: bool) -> tuple[str, Path | None]:
-    """Their hash, and where any other rules in the folder were moved. `final` rules never move."""
-    sha256, moved = _digest(MANIFEST, files[MANIFEST]), None
-    if folder.exists() and any(folder.iterdir()):
-        seal = json.loads((folder / SEAL).read_bytes()) if (folder / SEAL).exists() else None
-        if seal and seal["sha256"] == sha256:
-            final = final or seal["final"]
-        elif not seal or seal["final"]:
-            raise InputError(
-                f"{folder} holds other rules or files, which are never replaced. Judge frozen "
-                "rules with `dpsjax evaluate`, or choose another --out."
-            )
-        else:
-            moved = folder.with_name(f"{folder.name}-{seal['sha256'][:12]}")
-            shutil.copytree(folder, moved, dirs_exist_ok=True)
-            shutil.rmtree(folder)
-    # The seal comes first, so that an interrupted run can be told from someone else's folder.
-    write_whole(folder / SEAL, strict_json({"sha256": sha256, "final": final}))
-    for name, content in files.items():
-        write_whole(folder / name, content)
-    return sha256, moved
 
 
 def load_rules(folder: str | Path, sha256: str | None = None) -> FrozenRules:
@@ -214,7 +190,7 @@ def _whole_if_possible(treat: np.ndarray) -> np.ndarray:
     return treat if (treat % 1).any() else treat.astype(int)
 
 
-def _digest(name: str, content: bytes) -> str:
+def digest(name: str, content: bytes) -> str:
     # Git on Windows changes the line ends of text, and that changes no rule.
     return hashlib.sha256(
         content if name == ARRAYS else content.replace(b"\r\n", b"\n")
@@ -223,7 +199,7 @@ def _digest(name: str, content: bytes) -> str:
 
 def _unchanged(path: Path, sha256: str) -> bytes:
     content = path.read_bytes() if path.exists() else b""
-    if _digest(path.name, content) != sha256:
+    if digest(path.name, content) != sha256:
         raise InputError(
             f"{path} has changed or gone since the rules were frozen. Restore it: rules made after "
             "seeing an experiment cannot be judged by it."
