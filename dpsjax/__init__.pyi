@@ -11,7 +11,7 @@ from .kernel.regressor import KernelRegression as KernelRegression
 from .moments import match_moments as match_moments
 from .prediction import simulate as simulate
 from .problem import Problem as Problem
-from .report.output import load_results as load_results
+from .report.record import load_results as load_results
 from .resampling.bootstrap import bootstrap as bootstrap
 from .resampling.monte_carlo import monte_carlo as monte_carlo
 from .resampling.profile import profile_interval as profile_interval

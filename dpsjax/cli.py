@@ -12,15 +12,28 @@ from types import ModuleType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from dpsjax import __version__
+from dpsjax.compiled_code import keeping_compiled_code
 from evaluation.errors import InputError
 
 METHOD_FAILED, USER_ERROR, INTERRUPTED = 1, 2, 130
 RESULTS = Path("results")
+# These libraries read their number of threads once, and `dpsjax.blas` cannot limit them later.
+ONE_THREAD = {"MKL_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
+
+
+class _Group(TyperGroup):
+    """On Windows the parser would turn a pattern of columns, such as `base*`, into file names."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        options["windows_expand_args"] = False
+        return super().main(*args, **options)
+
 
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -78,16 +91,13 @@ def main(
 
 @contextmanager
 def _command(module: str) -> Iterator[ModuleType]:
-    _keep_compiled_code()
+    if module in ("fit", "design", "study"):
+        os.environ.update(ONE_THREAD)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot show must not end the run
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Collecting among the libraries' own objects would cost half a second, at import and at exit.
-    gc.disable()
-    commands = importlib.import_module(f"dpsjax.commands.{module}")
-    gc.freeze()
-    gc.enable()
     try:
-        yield commands
+        with keeping_compiled_code():
+            yield _imported(module)
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(USER_ERROR) from None
@@ -96,15 +106,17 @@ def _command(module: str) -> Iterator[ModuleType]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _keep_compiled_code() -> None:
-    """The process is ours, so unlike the library we may change JAX's settings."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "dpsjax"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+def _imported(module: str) -> ModuleType:
+    # Collecting among the libraries' own objects would cost half a second, at import and at exit.
+    gc.disable()
+    try:
+        return importlib.import_module(f"dpsjax.commands.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
-def _finish(commands: ModuleType, findings: Any, out: Path) -> None:
-    commands.show(findings, out)
+def _finish(findings: Any) -> None:
     if findings.failures:
         mistakes = all(isinstance(error, InputError) for error in findings.failures.values())
         raise typer.Exit(USER_ERROR if mistakes else METHOD_FAILED)
@@ -127,7 +139,7 @@ def demo(
 ) -> None:
     """Simulate two countries, write a study file to edit, and run it."""
     with _command("study") as commands:
-        _finish(commands, commands.demo(out, seed, children), out)
+        _finish(commands.demo(out, seed, children))
 
 
 @command
@@ -175,10 +187,8 @@ def recommend(
 ) -> None:
     """Ex ante: get a rule from each method, and freeze them all under one hash."""
     with _command("study") as commands:
-        found = commands.run_study(
-            file, out, only=_listed(methods), seed=seed, evaluate=False, scheduler=scheduler
-        )
-        _finish(commands, found, out)
+        options = {"only": _listed(methods), "seed": seed, "scheduler": scheduler}
+        _finish(commands.run_study(file, out, evaluate=False, show=True, **options))
 
 
 @command
@@ -193,7 +203,7 @@ def evaluate(
 ) -> None:
     """Ex post: rank frozen rules on the target's experiment."""
     with _command("study") as commands:
-        _finish(commands, commands.evaluate_rules(file, rules, out, seed, sha256), out)
+        _finish(commands.evaluate_rules(file, rules, out, seed, sha256, show=True))
 
 
 @command
@@ -206,8 +216,8 @@ def study(
 ) -> None:
     """Recommend rules, and rank them on the part of the experiment that no method saw."""
     with _command("study") as commands:
-        found = commands.run_study(file, out, only=_listed(methods), seed=seed, scheduler=scheduler)
-        _finish(commands, found, out)
+        options = {"only": _listed(methods), "seed": seed, "scheduler": scheduler}
+        _finish(commands.run_study(file, out, show=True, **options))
 
 
 @command

@@ -1,8 +1,10 @@
 """Writing files: whole or not at all, and in forms that other programs read safely."""
 
+import itertools
 import json
 import math
 import os
+import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ import pandas as pd
 from evaluation.errors import InputError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+DEVICES = re.compile(r"(?i)(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(?=\.|$)")  # Windows keeps these
+LONGEST_STEM, LONGEST_IN_BYTES = 100, 200  # most systems allow a name 255 bytes
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -25,6 +29,21 @@ def write_whole(path: Path, content: str | bytes) -> None:
         raise OSError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_stem(name: str) -> str:
+    """A name for a file or folder that any system allows, with or without an extension."""
+    stem = re.sub(r"[^\w .-]|^\.", "_", name.replace(":", "."))[:LONGEST_STEM]
+    stem = stem.encode()[:LONGEST_IN_BYTES].decode(errors="ignore")
+    if DEVICES.match(stem):
+        stem = f"_{stem}"
+    return re.sub(r"[. ]$|^$", "_", stem)  # Windows drops a last dot or space
+
+
+def unused_name(folder: Path, name: str) -> str:
+    """`name`, or else the first of `name-2`, `name-3` and so on that the folder lacks."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if not os.path.lexists(folder / each))
 
 
 def strict_json(content: Any) -> str:

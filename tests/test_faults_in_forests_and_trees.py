@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
 import dpsjax
-from dpsjax.studies.frozen import freeze, load_rules, write_rules
+from dpsjax.studies.frozen import freeze, load_rules
+from dpsjax.studies.rules_folder import write_rules
 from evaluation import Context, Cost, Evidence, Experiment, InputError, best_tree, recommend
 from evaluation.tree import Tree
 from reduced_form import ForestEffects, HonestForest, RegressorEffects

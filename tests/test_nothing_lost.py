@@ -16,7 +16,8 @@ from tests.test_fit_command import CHILDREN
 from tests.test_studies import write  # noqa: F401
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot send these signals")
 def test_a_stopped_fit_resumes_to_the_same_numbers(tmp_path, unbroken, stop):
     study, out = unbroken / "fit.toml", tmp_path
     command = [sys.executable, "-m", "dpsjax", "fit", study, "--out", out]
@@ -27,7 +28,7 @@ def test_a_stopped_fit_resumes_to_the_same_numbers(tmp_path, unbroken, stop):
     while not list(out.glob("finished-starts/start-*")):
         assert process.poll() is None
         time.sleep(0.02)
-    process.send_signal(stop)
+    process.send_signal(getattr(signal, stop))
     assert "Traceback" not in process.communicate()[1]
     assert not (out / "results.json").exists()
     assert run("fit", study, "--out", out).returncode == 0
@@ -44,7 +45,7 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.parametrize("room", [1, 3, 12])
-def test_a_full_disk_leaves_whole_files_and_a_rerun_finishes(write, tmp_path, monkeypatch, room):  # noqa: F811
+def test_a_full_disk_leaves_nothing_and_a_rerun_finishes(write, tmp_path, monkeypatch, room):  # noqa: F811
     dpsjax.run_study(write(), tmp_path / "unbroken")
     plain, count = Path.write_bytes, iter(range(1000))
 
@@ -58,10 +59,7 @@ def test_a_full_disk_leaves_whole_files_and_a_rerun_finishes(write, tmp_path, mo
         patch.setattr(Path, "write_bytes", filling_up)
         with pytest.raises(OSError, match=r"Cannot write .*No space left"):
             dpsjax.run_study(write(), tmp_path / "out")
-    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
-        whole = tmp_path / "unbroken" / path.relative_to(tmp_path / "out")
-        assert path.read_bytes() == whole.read_bytes()
-    assert not (tmp_path / "out/results.json").exists()
+    assert not list((tmp_path / "out").glob("[!.]*"))
     dpsjax.run_study(write(), tmp_path / "out")
     assert results(tmp_path / "out") == results(tmp_path / "unbroken")
 

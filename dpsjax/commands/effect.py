@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from dpsjax.commands.progress import showing_progress
+from dpsjax.commands.run import Run, Tables
 from dpsjax.report.effect import MODELS, effect_report, side_by_side
-from dpsjax.report.output import describe_run, write_report
+from dpsjax.report.figures import default_style
 from dpsjax.studies.reading import Reader, filtered, words_in
 from dpsjax.studies.schema import EffectFile
 from evaluation import InputError, read_table
@@ -39,7 +40,7 @@ def effect(source: Path, out: Path, seed: int | None, where: list[str], **option
     if penalty not in ("plugin", "cv", "bic"):
         raise InputError(f"The penalty is plugin, cv or bic, not '{penalty}'.")
     given.pop("id", None)
-    out.mkdir(parents=True, exist_ok=True)
+    run = Run("effect", out, reader if source.suffix.lower() == ".toml" else Tables(inputs))
     analysis = Analysis(filtered(frame, where), **given)
 
     controls, models, left_out = analysis.controls, {}, []
@@ -56,10 +57,10 @@ def effect(source: Path, out: Path, seed: int | None, where: list[str], **option
                     raise
                 left_out.append(f"The {MODELS[name]} model is left out: {error}")
         warnings = models[penalty].warnings + left_out
-        report = effect_report(models, penalty, analysis.balance(), filters, warnings, simulated)
-        write_report(report, describe_run("effect", seed, inputs, simulated), out, inputs)
+        balance = analysis.balance()
+        with default_style():
+            report = effect_report(models, penalty, balance, filters, warnings, simulated)
+        run.write(report, seed, simulated)
     table = side_by_side(models).to_string(index=False, float_format="{:.4f}".format)
     lines = ["Simulated data."] * simulated + [*report.headlines, "", table, ""]
-    print(
-        "\n".join([*lines, *(f"Warning: {x}" for x in warnings), f"Report: {out / 'report.html'}"])
-    )
+    run.show("\n".join([*lines, *(f"Warning: {x}" for x in warnings)]))

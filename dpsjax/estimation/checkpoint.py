@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from dpsjax.estimation.objective import Evaluation, Objective
 from dpsjax.estimation.space import Point
 from dpsjax.files import write_whole
 
-PATTERN = "start-*.json"
+DIGITS = 32
 
 
 class Checkpoint:
@@ -33,18 +34,21 @@ class Checkpoint:
     def recall(self, start: Point) -> Evaluation | None:
         try:
             saved = json.loads(self._path(start).read_text(encoding="utf-8"))
-        except (FileNotFoundError, json.JSONDecodeError):  # a power cut can leave an empty file
+            point, value = np.array(saved["point"], float).reshape(start.shape), saved["value"]
+        except (FileNotFoundError, KeyError, TypeError, ValueError):  # as after a power cut
             return None
-        end = self._objective(np.array(saved["point"]))
-        return end if end.value == saved["value"] else None
+        end = self._objective(point)
+        return end if end.value == value else None
 
     def _path(self, start: Point) -> Path:
         digest = hashlib.sha256(self._label + start.tobytes()).hexdigest()
-        return self._folder / PATTERN.replace("*", digest[:32])
+        return self._folder / f"start-{digest[:DIGITS]}.json"
 
 
-def forget(folder: Path) -> None:
-    for path in folder.glob(PATTERN):
-        path.unlink()
-    if folder.is_dir() and not any(folder.iterdir()):
-        folder.rmdir()
+def forget(folder: Path, *parents: Path) -> None:
+    """Removes the folder's climbs, and then it and its `parents` if nothing else is in them."""
+    for path in folder.glob(f"start-{'[0-9a-f]' * DIGITS}.json"):
+        path.unlink(missing_ok=True)
+    for each in (folder, *parents):
+        with suppress(OSError):
+            each.rmdir()

@@ -1,13 +1,39 @@
-"""What all figures share. Matplotlib's global state is never touched."""
+"""What all figures share. The user's settings of Matplotlib are neither used nor changed."""
 
 import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+
+@contextmanager
+def _any_backend() -> Iterator[None]:
+    """Matplotlib fails to import if MPLBACKEND names a backend that only Jupyter's Python has."""
+    backend = None if "matplotlib" in sys.modules else os.environ.pop("MPLBACKEND", None)
+    try:
+        yield
+    finally:
+        if backend is not None:
+            os.environ["MPLBACKEND"] = backend
+    if backend:
+        with suppress(ValueError):
+            matplotlib.rcParams["backend"] = backend  # for the caller's own figures
+
+
+with _any_backend():  # so reports import Matplotlib by way of this module only
+    import matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator as MaxNLocator
 
 BLUE, ORANGE = "#0072b2", "#d55e00"  # told apart by the colour-blind too
 WIDTH = 6.4
+
+_drawing = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -16,6 +42,14 @@ class Picture:
     title: str
     png: bytes
     pdf: bytes
+
+
+@contextmanager
+def default_style() -> Iterator[None]:
+    """Make reports within this block. Settings are the whole process's, so threads take turns."""
+    defaults: Any = {x: y for x, y in matplotlib.rcParamsDefault.items() if x != "backend"}
+    with _drawing, matplotlib.rc_context(defaults):
+        yield
 
 
 def plain(text: object, longest: int = 200) -> str:

@@ -1,8 +1,7 @@
-"""What every command writes to its folder."""
+"""A report, and the files that it becomes."""
 
 import base64
 import hashlib
-import json
 import platform
 import sys
 from collections.abc import Sequence
@@ -14,12 +13,10 @@ from typing import Any
 import jinja2
 
 from dpsjax import __version__
-from dpsjax.files import refuse_newer, strict_json, write_whole
 from dpsjax.report.figures import Picture
+from dpsjax.report.record import FORMAT, REPORT
 from dpsjax.report.tables import Table
-from evaluation import InputError
 
-FORMAT = 1
 LIBRARIES = ("jax", "numpy", "pandas", "scikit-learn")
 
 
@@ -65,8 +62,8 @@ def _device() -> str:
     return kinds[0] if len(kinds) == 1 else f"{len(kinds)} x {kinds[0]}"
 
 
-def write_report(report: Report, run: dict[str, Any], folder: Path, inputs: Sequence[Path]) -> None:
-    """All is rendered before anything is written, and `results.json` comes last."""
+def rendered(report: Report, run: dict[str, Any]) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Its files by name, and the content of `results.json`."""
     files: dict[str, str | bytes] = dict(report.attachments)
     for part in (*report.parts, *report.appendix):
         if isinstance(part, Table):
@@ -76,38 +73,9 @@ def write_report(report: Report, run: dict[str, Any], folder: Path, inputs: Sequ
             }
         elif isinstance(part, Picture):
             files |= {f"figures/{part.name}.png": part.png, f"figures/{part.name}.pdf": part.pdf}
-    files["report.html"] = _page(report, run)
-    results = {**run, **report.results, "warnings": report.warnings, "files": list(files)}
-    files["results.json"] = strict_json(results)
-    for path in {path.resolve() for path in inputs} & {(folder / name).resolve() for name in files}:
-        raise InputError(f"The results would overwrite the input {path}. Choose another --out.")
-    for path in _earlier_tables_and_figures(folder):
-        if path.resolve() not in {each.resolve() for each in inputs}:
-            path.unlink()
-    (folder / "results.json").unlink(missing_ok=True)  # it must never describe a mix of two runs
-    for name, content in files.items():
-        write_whole(folder / name, content)
-
-
-def load_results(path: str | Path) -> dict[str, Any]:
-    """The `results.json` of any command, from the file or its folder."""
-    path = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
-    try:
-        found = json.loads(path.read_bytes())
-        newest = int(found["format"])
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is no file of results, or is damaged ({error}).") from None
-    refuse_newer(path, newest, FORMAT)
-    return found
-
-
-def _earlier_tables_and_figures(folder: Path) -> list[Path]:
-    try:
-        listed = load_results(folder).get("files", ())
-    except InputError:
-        return []
-    found = [*folder.glob("tables/*"), *folder.glob("figures/*")]
-    return [path for path in found if path.relative_to(folder).as_posix() in listed]
+    files[REPORT] = _page(report, run)
+    encoded = {x: y.encode() if isinstance(y, str) else y for x, y in files.items()}
+    return encoded, {**run, **report.results, "warnings": report.warnings}
 
 
 def _page(report: Report, run: dict[str, Any]) -> str:

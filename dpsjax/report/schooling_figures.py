@@ -2,9 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
-from dpsjax.report.figures import BLUE, ORANGE, Picture, new_axes, picture
+from dpsjax.report.figures import BLUE, ORANGE, MaxNLocator, Picture, new_axes, picture
 
 COLOURS = {"boys": BLUE, "girls": ORANGE}
 

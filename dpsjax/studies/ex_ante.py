@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from dpsjax.blas import one_blas_thread
 from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.kinds import read_kind
-from dpsjax.studies.rules_folder import write_rules
+from dpsjax.studies.rules_folder import NewRules
 from dpsjax.studies.study import Study
 from evaluation import Context, Experiment, InputError, Method, Recommendation, Rule, recommend
 from evaluation.budget import NO_COST, TREE
@@ -88,7 +87,20 @@ def plan(
     return Plan(methods, list(kinds), target, references, options, failures)
 
 
-def freeze(study: Study, planned: Plan, outcome: Outcome, folder: Path, final: bool) -> Findings:
+def known_beforehand(study: Study, planned: Plan) -> dict[str, Any]:
+    """What the frozen rules will say of themselves, whatever the fits find."""
+    return {"format": frozen.FORMAT, "cost": study.cost.state(), **_record(study, planned)}
+
+
+def _record(study: Study, planned: Plan) -> dict[str, Any]:
+    return {
+        "methods": {name: study.file.methods[name] for name in planned.from_file},
+        "derive": study.file.target.derive,
+        "withheld": sorted({*planned.target.withheld, *study.named.after_treatment}),
+    }
+
+
+def freeze(study: Study, planned: Plan, outcome: Outcome, final: bool) -> tuple[Findings, NewRules]:
     file, target, references = study.file, planned.target, planned.references
     if isinstance(outcome, Exception):
         with study.naming(file.target.path):
@@ -97,14 +109,8 @@ def freeze(study: Study, planned: Plan, outcome: Outcome, folder: Path, final: b
     findings = Findings(target, found, "", study.simulated, failures)
     if not found.rules:
         raise InputError(" ".join(findings.warnings))
-    record = {
-        "methods": {name: file.methods[name] for name in planned.from_file},
-        "derive": file.target.derive,
-        "withheld": sorted({*target.withheld, *study.named.after_treatment}),
-        "failed": list(failures),
-    }
-    sha256, moved = write_rules(frozen.freeze(found, target, record), folder, final)
-    notes = [f"The rules of an earlier run were moved to {moved}."] * bool(moved)
+    record = _record(study, planned) | {"failed": list(failures)}
+    rules, notes = NewRules(frozen.freeze(found, target, record), final), []
     gaps = np.concatenate([[], *(each.treated[np.isnan(each.outcome)] for each in references)])
     if len(gaps):
         notes.append(
@@ -115,7 +121,7 @@ def freeze(study: Study, planned: Plan, outcome: Outcome, folder: Path, final: b
         notes.append(
             f"Nobody in the target has '{study.named.treatment}' set, so all count as untreated."
         )
-    return replace(findings, sha256=sha256, notes=notes)
+    return replace(findings, sha256=rules.sha256, notes=notes), rules
 
 
 def _holdout(study: Study, methods: Sequence[Any]) -> float:

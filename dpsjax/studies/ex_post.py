@@ -13,7 +13,24 @@ from dpsjax.studies.study import Study
 from evaluation import Comparison, Experiment, InputError
 from evaluation.budget import NOBODY
 from evaluation.cost import is_binary
+from evaluation.encoding import Encoding
 from evaluation.recommendation import Failures, noting
+
+
+def check(study: Study, experiment: Experiment) -> None:
+    """Refuses the mistakes in a study file that `judged` would meet only after the fits."""
+    file = study.file
+    if file.target.holdout == 0:
+        raise InputError(
+            f"{study.path}, target.holdout: at 0 the methods see every control, so the control "
+            "arm is empty when the rules are judged. Give a share above 0."
+        )
+    try:
+        experiment.refuse_withheld(file.evaluation.adjust, "The adjustment")
+        Encoding.of(experiment.frame[~np.isnan(experiment.outcome)], file.evaluation.adjust)
+    except InputError as error:
+        raise InputError(f"{study.path}, evaluation.adjust: {error}") from None
+    study.truth()
 
 
 def evaluate(study: Study, rules: frozen.FrozenRules) -> Findings:

@@ -1,5 +1,6 @@
 """Writes the demo's data and study files."""
 
+import os
 from importlib import resources
 from pathlib import Path
 
@@ -30,12 +31,14 @@ def write_demo(folder: Path, count: int, seed: int) -> Path:
     files = {folder / f"simulated-{name}.csv": spreadsheet_csv(x) for name, x in tables.items()}
     for name in ("study.toml", "fit.toml"):
         files[folder / name] = template(name).replace("\nseed = 1\n", f"\nseed = {seed}\n")
-    for path, text in files.items():
-        if path.exists() and path.read_text(encoding="utf-8", errors="replace") != text:
+    present = [path for path in files if os.path.lexists(path)]
+    for path in present:
+        if not path.is_file() or path.read_text(encoding="utf-8", errors="replace") != files[path]:
             raise InputError(
                 f"{path} exists and differs from what the demo would write. Run that study with "
                 "`dpsjax study`, or give the demo another folder with --out."
             )
     for path, text in files.items():
-        write_whole(path, text)
+        if path not in present:
+            write_whole(path, text)
     return folder / "study.toml"
