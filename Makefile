@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= build/lowest
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint test-lowest
 
 $(BIN)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,6 +18,13 @@ demo: $(BIN)/.installed
 
 test: $(BIN)/.installed
 	$(BIN)/python -m pytest -n auto --dist loadfile
+
+# With the lowest version of each library that pyproject.toml allows. It needs uv.
+test-lowest:
+	uv venv --clear --python 3.11 $(LOWEST)
+	uv pip install --python $(LOWEST) --resolution lowest-direct --editable ".[dask]"
+	uv pip install --python $(LOWEST) openpyxl pytest statsmodels
+	$(LOWEST)/bin/python -m pytest $(TESTS)
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

@@ -2,6 +2,10 @@
 
 import lazy_loader
 
+from dpsjax.namesakes import refuse_namesakes
+
+refuse_namesakes()
+
 __version__ = "0.1.0.dev0"
 
 # The stub's names are imported on first use, so that `dpsjax --help` does not wait for JAX.

@@ -2,6 +2,10 @@
 
 Its rounding depends on its threads, and a search turns rounding into other starts and maxima. And
 between our small products its idle threads spin on the cores that the likelihood needs.
+
+The limit is sure to reach every thread only with the OpenBLAS of NumPy's and SciPy's wheels. MKL is
+limited in the calling thread alone, and Apple's Accelerate not at all, so the command line limits
+those two by their environment variables.
 """
 
 import functools

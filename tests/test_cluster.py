@@ -93,7 +93,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_draw(client, problem, tmp_path):
     def statistic(drawn):
         if os.getpid() != here and drawn.params["b"] == fatal and not killed.exists():
             killed.write_text(str(os.getpid()))
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         return {"ratio": drawn.params["b"] / drawn.params["c"]}
 
     expected = dpsjax.bootstrap(problem, fit, 12, statistic=statistic)

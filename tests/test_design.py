@@ -8,7 +8,6 @@ from scipy import stats
 
 import dpsjax
 from benchmarks.progresa import STUDY, demo_model
-from benchmarks.resampling import best_rival
 from dpsjax import InputError
 from dpsjax.schooling import simulated
 from dpsjax.studies.demo import countries
@@ -47,8 +46,11 @@ def test_the_design_spends_the_budget_and_no_rival_beats_it(fit, design):
     totals = design.totals
     assert totals.at["cost", "designed"] == pytest.approx(totals.at["cost", "current"], rel=1e-5)
     assert totals.at["enrolment", "difference"] > 0
-    assert best_rival(fit, design, 24) <= totals.at["enrolment", "designed"] + 1e-7
     assert design.frontier["enrolment"].is_monotonic_increasing
+    pytest.importorskip("resource", reason="the benchmarks time themselves with it")
+    from benchmarks.resampling import best_rival
+
+    assert best_rival(fit, design, 24) <= totals.at["enrolment", "designed"] + 1e-7
 
 
 def test_its_totals_match_simulated_lives_and_the_counterfactual(fit, design):
