@@ -1,7 +1,7 @@
 """Progress on a terminal, and nothing elsewhere."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -35,7 +35,6 @@ def showing_progress() -> Iterator[Bar]:
     console = Console(stderr=True)
     name, count = TextColumn("{task.description}", markup=False), "{task.fields[count]}"
     columns = name, BarColumn(), count, TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with nullcontext() if bar.disable else bar:  # older versions of rich print a line even so
         yield Bar(bar)
