@@ -36,7 +36,7 @@ def test_one_tree_is_carts_when_it_fills_its_own_leaves():
         np.array([2, 2, 7, 50]),
         bins[:, :2].astype(np.uint8),
     )
-    draws = 80, np.array([4]), np.ones(1, np.uint64)
+    draws = 80, 1, np.array([4]), np.ones(1, np.uint64)
     stats, splits = np.column_stack([weight, weight * y]), np.zeros((4, 4))
     data = *columns, y, stats, rows[:0], rows, rows.copy()
     room = nodes, leaves, splits, None

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evaluation.cuts import short_cuts
+
 MOST_BINS = 2048
 
 
@@ -21,7 +23,7 @@ def edges_of(values: np.ndarray) -> np.ndarray:
         marks = np.r_[ordered[(shares * len(ordered)).astype(int)], even]
         after = np.unique(np.searchsorted(distinct, marks, side="right") - 1)
         after = after[(after >= 0) & (after < len(distinct) - 1)]
-    return distinct[after] / 2 + distinct[after + 1] / 2
+    return short_cuts(distinct[after], distinct[after + 1])
 
 
 def binned(X: np.ndarray, edges: Sequence[np.ndarray]) -> np.ndarray:

@@ -8,15 +8,22 @@ import pandas as pd
 
 from evaluation import InputError
 from evaluation.evidence import Pooled
+from evaluation.privacy import FEWEST_PEOPLE, Private
 from reduced_form.arms import ArmRegressions
 from reduced_form.forest.regressor import HonestForest
 from reduced_form.forest.trees import Trees
+
+# A quarter of the rows choose a tree's splits, as in the paper. Half fill its leaves, so that
+# leaves of three people are about as fine as the paper's leaves of one.
+SHARES = {"max_samples": 3 / 4, "honesty_fraction": 1 / 3}
 
 
 class ForestEffects(ArmRegressions):
     """A forest for each arm, or with `split="effect"` one that splits on the effect.
 
     Further keywords are those of `HonestForest`, which draws whole clusters of the reference.
+    Here `min_leaf_size` is 3, so that no leaf holds one person's outcome, `max_samples` is 3/4
+    and `honesty_fraction` is 1/3.
     """
 
     ranked = True
@@ -27,12 +34,13 @@ class ForestEffects(ArmRegressions):
         super().__init__(covariates)
         if split not in ("arms", "effect"):
             raise InputError(f'split is "arms" or "effect", not {split!r}.')
-        self.split, self.forest = split, forest
+        self.split, self.forest = split, {"min_leaf_size": FEWEST_PEOPLE} | forest
 
     def _fits(self, terms: np.ndarray, seen: Pooled, outcomes: dict[str, Any], seed: int) -> Any:
-        def grower(rows: Any, purpose: int) -> Any:
+        def grower(rows: Any, purpose: int, shares: dict[str, float] = SHARES) -> Any:
             own_seed = int(np.random.SeedSequence([seed, purpose]).generate_state(1)[0])
-            return HonestForest(**{"random_state": own_seed, **self.forest}).grower(seen.unit[rows])
+            settings: dict[str, Any] = {"random_state": own_seed, **shares, **self.forest}
+            return HonestForest(**settings).grower(seen.unit[rows])
 
         if self.split == "arms":
             # The two forests of the treated share their draws, so that only the cost parts them.
@@ -43,7 +51,7 @@ class ForestEffects(ArmRegressions):
                 for name, (y, rows) in outcomes.items()
             }
         # An effect is found more easily once the outcome's level is taken out.
-        levels = grower(slice(None), 0)
+        levels = grower(slice(None), 0, shares={})  # half samples leave more trees out of bag
         fits = {"level": levels.grow(terms, seen.outcome, seen.weight)}
         level = np.nan_to_num(levels.out_of_bag(fits["level"], terms), nan=seen.outcome.mean())
         effects = {"effect": seen.outcome} | ({"net": seen.net_outcome} if self.cost else {})
@@ -67,10 +75,13 @@ class ForestEffects(ArmRegressions):
 
     def state(self) -> dict[str, Any]:
         fits = {name: vars(trees) for name, trees in self.fits.items()}
-        return self._common_state() | {"split": self.split, "fits": fits}
+        least = self.forest["min_leaf_size"]
+        state = self._common_state() | {"split": self.split, "min_leaf_size": least, "fits": fits}
+        return state if least >= FEWEST_PEOPLE else Private(state)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        method = cls(state["covariates"], state["split"])._restore(state)
-        method.fits = {name: Trees(**trees) for name, trees in state["fits"].items()}
+        least = state.get("min_leaf_size", 1)
+        method = cls(state["covariates"], state["split"], min_leaf_size=least)._restore(state)
+        method.fits = {name: Trees(**trees).checked() for name, trees in state["fits"].items()}
         return method

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import pdtr
 
 from evaluation import InputError, columns
+from evaluation.privacy import FEWEST_PEOPLE
 from reduced_form.forest import growing
 from reduced_form.forest.bins import binned, edges_of
 from reduced_form.forest.factors import by_given_column, factors_in, merged, other_columns
@@ -22,6 +23,7 @@ OUT, FILLING, CHOOSING = 0, 1, 2
 class Settings:
     trees: int
     min_node_size: int
+    min_leaf_size: int
     columns_tried: int | None
     sample_share: float
     honest_share: float
@@ -59,7 +61,7 @@ class Grower:
         cells = self._cells(bins[len(others) :])
         indicators = bins[widths <= 2].T.astype(np.uint8)
         indicators = np.pad(indicators, ((0, 0), (0, -indicators.shape[1] % 16))).copy(order="C")
-        centre = float(np.median(y))
+        centre = _centre(y)
         outcome, weight = y - centre, weight / weight.mean()
         shares = [weight] if arm is None else [weight * ~arm, weight * arm]
         stats = np.column_stack([each for share in shares for each in (share, share * outcome)])
@@ -83,9 +85,8 @@ class Grower:
                 )
                 own_cells, *own = _compacted(*data) if bins.nbytes > CACHED_BYTES else data
                 room = Factors.of(own_cells, widths, len(own[-2])) if factors else None
-                sizes = growing.grow(
-                    *own, settings.min_node_size, tries, state, nodes, leaves, splits, room
-                )
+                least = settings.min_node_size, settings.min_leaf_size
+                sizes = growing.grow(*own, *least, tries, state, nodes, leaves, splits, room)
                 parts = nodes, leaves, room.lists if room else np.empty(0, np.uint16)
                 found.append([*(x[:n].copy() for x, n in zip(parts, sizes, strict=True)), [sizes]])
             return *map(np.concatenate, zip(*found, strict=True)), splits
@@ -94,6 +95,11 @@ class Grower:
         tasks = [numbers[at : at + size] for at in numbers[::size]]
         *grown, splits = zip(*in_threads(some_trees, tasks, self._jobs), strict=True)
         nodes, leaves, lists, sizes = map(np.concatenate, grown)
+        if not leaves.any():
+            raise InputError(
+                f"With {len(y):,} rows, no tree has the {settings.min_leaf_size} in an arm that a "
+                "leaf needs. Give the forest more rows, or use the method `strata`."
+            )
         counts = by_given_column(np.sum(splits, axis=0), len(edges), factors)
         starts = sizes.cumsum(axis=0) - sizes
         return Trees(edges, nodes, leaves, starts, counts, centre, factors, lists)
@@ -132,6 +138,12 @@ def _compacted(
     roles = np.split(np.arange(len(own), dtype=np.uint32), [len(choosing)])
     by_column = cells.take(own, axis=1), bins.take(own, axis=1)
     return *by_column, widths, *(x.take(own, axis=0) if len(x) else x for x in by_row), *roles
+
+
+def _centre(y: np.ndarray) -> float:
+    """A common median keeps sums of ties exact. A rare one would be somebody's own outcome."""
+    median = np.median(y)
+    return float(median if np.sum(y == median) >= FEWEST_PEOPLE else y.mean())
 
 
 def _tries(mean: int, width: int) -> np.ndarray:

@@ -82,6 +82,19 @@ def _alike(stats: np.ndarray, rows: np.ndarray) -> bool:
 
 
 @compiled
+def _scarcest(stats: np.ndarray, rows: np.ndarray, enough: int) -> int:
+    """The number of rows in the arm that has fewest, counted up to `enough`."""
+    if stats.shape[1] == 2 or enough == 1:  # with no floor, a leaf may lack an arm, as in grf
+        return min(len(rows), enough)
+    first = second = 0
+    for row in rows:
+        first, second = first + (stats[row, 0] > 0), second + (stats[row, 2] > 0)
+        if min(first, second) == enough:
+            break
+    return min(first, second)
+
+
+@compiled
 def grow(
     bins: np.ndarray,
     sizes: np.ndarray,
@@ -92,6 +105,7 @@ def grow(
     choosing: np.ndarray,
     filling: np.ndarray,
     min_node_size: int,
+    min_leaf_size: int,
     tries: np.ndarray,
     state: np.ndarray,
     nodes: np.ndarray,
@@ -104,7 +118,8 @@ def grow(
 
     `sizes` count each column's bins, and `indicators` repeats those of two by row.
     `stats` has each row's weight and weighted outcome in each arm. The `choosing` rows pick the
-    splits, and the `filling` rows give the leaves. `tries` are equally likely numbers of columns.
+    splits, and the `filling` rows give the leaves, with `min_leaf_size` in each arm. A tree with
+    fewer in all says nothing. `tries` are equally likely numbers of columns.
     `cluster` numbers each row's, and is empty if every row is its own.
     """
     width = ordinary = len(bins)
@@ -132,7 +147,9 @@ def grow(
         rows, fillers = choosing[start:end], filling[first:last]
         chosen, cut, coarse = LEAF, 0, False
         # Where the filling rows are alike, no split could change a prediction.
-        matters = len(fillers) > 1 and (depth < COUNTED_DEPTHS or not _alike(stats, fillers))
+        matters = len(fillers) >= 2 * min_leaf_size and (
+            depth < COUNTED_DEPTHS or not _alike(stats, fillers)
+        )
         if matters and len(rows) > min_node_size and _targets(rows, stats, outcome, least, targets):
             squares = weight = 0.0
             for at in range(len(rows)):
@@ -217,10 +234,13 @@ def grow(
                 middle = start + _part(bins[chosen], cut, rows)
                 border = first + _part(bins[chosen], cut, fillers)
             step += 1
-            if border == first:  # a split with an empty child gives way to its other child
+            left_has = _scarcest(stats, filling[first:border], min_leaf_size)
+            right_has = _scarcest(stats, filling[border:last], min_leaf_size)
+            # A split with too small a child gives way to the other, which gets all filling rows.
+            if left_has < right_has:
                 start = middle
                 continue
-            if border < last:
+            if right_has == min_leaf_size:
                 nodes[node, 0], nodes[node, 1] = chosen, cut
                 for at, value in enumerate((middle, end, border, last, depth + 1, step, node)):
                     waiting[pending, at] = value
@@ -233,14 +253,16 @@ def grow(
                 elif depth < COUNTED_DEPTHS:
                     splits[depth, chosen] += 1
                 node, pending, depth = node + 1, pending + 1, depth + 1
-            end, last = middle, border
+                last = border
+            end = middle
             continue
         nodes[node, 0], nodes[node, 1], nodes[node, 2] = LEAF, 0, leaf
+        speaks = _scarcest(stats, fillers, min_leaf_size) == min_leaf_size
         for at in range(stats.shape[1]):
             total = 0.0
             for row in fillers:
                 total += stats[row, at]
-            leaves[leaf, at] = total / max(len(fillers), 1)
+            leaves[leaf, at] = total / len(fillers) if speaks else 0.0
         node, leaf = node + 1, leaf + 1
         if not pending:
             return node, leaf, written

@@ -16,7 +16,7 @@ from reduced_form.named import NamedRegressor, unit_codes
 
 class HonestForest(NamedRegressor):
     """Each tree draws `max_samples` of the rows or clusters, and chooses its splits on
-    `honesty_fraction` of those; the others fill its leaves.
+    `honesty_fraction` of those; the others fill its leaves, at least `min_leaf_size` to each.
 
     A node of at most `min_node_size` rows is not split. It tries a Poisson number of columns with
     mean `max_features`, by default sqrt(columns) + 20. The forest does not depend on `n_jobs`.
@@ -29,6 +29,7 @@ class HonestForest(NamedRegressor):
         n_estimators: int = 2000,
         *,
         min_node_size: int = 2,
+        min_leaf_size: int = 1,
         max_features: int | None = None,
         max_samples: float = 0.5,
         honesty_fraction: float = 0.5,
@@ -37,6 +38,7 @@ class HonestForest(NamedRegressor):
     ) -> None:
         self.n_estimators = n_estimators
         self.min_node_size = min_node_size
+        self.min_leaf_size = min_leaf_size
         self.max_features = max_features
         self.max_samples = max_samples
         self.honesty_fraction = honesty_fraction
@@ -77,7 +79,7 @@ class HonestForest(NamedRegressor):
 
     def grower(self, unit: np.ndarray) -> Grower:
         """The tree engine under these settings, for rows in these units."""
-        for name in ("n_estimators", "min_node_size", "max_features"):
+        for name in ("n_estimators", "min_node_size", "min_leaf_size", "max_features"):
             value = getattr(self, name)
             unset = value is None and name == "max_features"
             if not (unset or (isinstance(value, Integral) and int(value) > 0)):
@@ -87,6 +89,7 @@ class HonestForest(NamedRegressor):
         settings = Settings(
             self.n_estimators,
             self.min_node_size,
+            self.min_leaf_size,
             self.max_features,
             self.max_samples,
             self.honesty_fraction,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -11,7 +11,7 @@ from scipy.special import erfcx
 from evaluation import InputError
 from reduced_form.forest.bins import binned
 from reduced_form.forest.compiling import compiled
-from reduced_form.forest.factors import merged
+from reduced_form.forest.factors import merged, other_columns
 from reduced_form.forest.growing import COUNTED_DEPTHS, LEAF
 from reduced_form.forest.levels import is_listed
 
@@ -36,6 +36,43 @@ class Trees:
         """Each column's share of the splits at depths 1 to 4, with weights depth ** -2."""
         shares = self.splits / np.maximum(self.splits.sum(axis=1, keepdims=True), 1)
         return np.average(shares, axis=0, weights=np.arange(1.0, COUNTED_DEPTHS + 1) ** -2)
+
+    def checked(self) -> Self:
+        """For trees from a file: the compiled code follows their indices without looking."""
+        if not (self._well_shaped() and self._paths_stay_inside()):
+            raise InputError("The forest's trees are damaged.")
+        return self
+
+    def _well_shaped(self) -> bool:
+        arrays = self.nodes, self.leaves, self.starts, self.lists
+        return (
+            [(x.dtype.kind, x.ndim) for x in arrays] == [("i", 2), ("f", 2), ("i", 2), ("u", 1)]
+            and self.nodes.shape[1] == 3
+            and self.leaves.shape[1] in (2, 4)
+            and self.starts.shape[1] >= (3 if self.factors else 2)
+            and len(self.starts) > 0
+            and 0 <= self.starts.min() <= self.starts.max() < 2**48
+        )
+
+    def _paths_stay_inside(self) -> bool:
+        width = len(other_columns(len(self.edges), self.factors)) + len(self.factors)
+        ends = [*self.starts[1:, 0], len(self.nodes)]
+        for starts, end in zip(self.starts.astype(np.int64), ends, strict=True):
+            column, cut, link = self.nodes[starts[0] : end].astype(np.int64).T
+            asks, size = column != LEAF, len(column)
+            if not (
+                size
+                and _within(column[asks], 0, width)
+                and _within(link[asks], np.flatnonzero(asks) + 1, size)
+                and _within(link[~asks], 0, len(self.leaves) - starts[1])
+            ):
+                return False
+            if self.factors:
+                at = starts[2] + ~cut[asks & (cut < 0)]
+                room = len(self.lists) - at
+                if not (_within(at, 0, len(self.lists) - 1) and _within(self.lists[at], 0, room)):
+                    return False
+        return True
 
     def predict(
         self,
@@ -85,6 +122,10 @@ class Trees:
         return np.vstack(
             in_threads(block, [slice(at, at + size) for at in range(0, len(X), size)], jobs)
         )
+
+
+def _within(values: np.ndarray, low: Any, end: Any) -> bool:
+    return bool(np.all((low <= values) & (values < end)))
 
 
 @compiled
