@@ -8,6 +8,7 @@ import pandas as pd
 import reduced_form
 from dpsjax.settings import Settings
 from evaluation import InputError, columns, labels
+from evaluation.privacy import FEWEST_PEOPLE
 from evaluation.roster import INDUSTRY, LOCALITY, OTHER_FIELDS, OTHERS, PROVINCE
 
 KINK, FEWEST_EARNERS, FOLDS = 21, 30, 5
@@ -55,8 +56,11 @@ class WageEquation(Settings):
         names: list[tuple[str, str]] = [("age", ""), ("age_over_21", ""), ("male", "")]
         for field, values in groups.items():
             code, levels = pd.factorize(values, sort=True)
-            blocks.append(sparse.csr_array((np.ones(len(code)), (np.arange(len(code)), code))))
-            names += [(field, level) for level in levels]
+            indicators = sparse.csr_array((np.ones(len(code)), (np.arange(len(code)), code)))
+            # The effect of a level with an earner or two would tell what they earn.
+            common = np.flatnonzero(np.bincount(code) >= FEWEST_PEOPLE)
+            blocks.append(indicators[:, common])
+            names += [(field, level) for level in levels[common]]
         # The fewest industries that employ most working children.
         main = of_children.index[: np.argmax(of_children.cumsum() > 0.5) + 1]
         free = [0, 1, *(names.index(("industry", x)) for x in main if ("industry", x) in names)]
