@@ -16,6 +16,7 @@ from evaluation.context import as_names
 from evaluation.cost import is_binary
 from evaluation.method import outcomes_table
 from evaluation.ordered import is_ordered, order_of, ranks
+from evaluation.privacy import Private
 from evaluation.roster import OTHERS
 
 OFFER, INCOME = "wage offer", "other income"
@@ -163,7 +164,7 @@ class SemiparametricEffects(Method):
             str(name): x.to_numpy(float if x.dtype.kind == "f" else str)
             for name, x in self.seen.items()
         }
-        return {
+        state = {
             "schooling": self.settings.model_dump(mode="json"),
             "given": {name: getattr(self, name) for name in given},
             "cost": self.cost.state(),
@@ -172,6 +173,7 @@ class SemiparametricEffects(Method):
             "data": [seen, self.outcome, self.weight],
             "kernel": [self.kernel.kinds, self.kernel.bandwidths_],
         }
+        return Private(state)  # a kernel's predictions are sums over the rows themselves
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

@@ -1,14 +1,12 @@
-"""Rules on disk, as JSON and arrays under one hash. The folder holds no code."""
+"""Rules on disk, as JSON and arrays under one hash. The folder holds no code, and nobody's row."""
 
-import hashlib
-import io
 import json
 import re
-import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -16,14 +14,37 @@ import pandas as pd
 import dpsjax
 import reduced_form
 from dpsjax.files import refuse_newer, spreadsheet_csv, strict_json
-from evaluation import AveragedMethods, Context, Cost, InputError, Method, Recommendation, Rule
+from dpsjax.studies.sealed import (
+    ARRAYS,
+    MANIFEST,
+    SEAL,
+    arrays_in,
+    digest,
+    listed_files,
+    located,
+    npz,
+    packed,
+    unchanged,
+    unpacked,
+)
+from evaluation import (
+    AveragedMethods,
+    Caution,
+    Context,
+    Cost,
+    InputError,
+    Method,
+    Recommendation,
+    Rule,
+    columns,
+    labels,
+)
 from evaluation.firewall import SetAside
-from evaluation.rule import Picks, Predicted, Scaled, Where
+from evaluation.rule import Advice, Picks, Predicted, Scaled, Where
 from evaluation.tree import Tree
 
-FORMAT = 2  # format 1 lacks some of the forests' and trees' keys, and opens as it is
+FORMAT = 2  # format 1 lacks some keys and has no private files, and opens as it is
 KIND = "dpsjax rules"
-MANIFEST, ARRAYS, SEAL = "frozen.json", "arrays.npz", "seal.json"
 METHODS = {
     "StratumEffects": reduced_form,
     "ForestEffects": reduced_form,
@@ -42,6 +63,20 @@ class FrozenRules(Recommendation):
     record: Any = None  # what the study file said, and which methods failed
 
 
+@dataclass(frozen=True, repr=False)
+class OnlyPicks(Picks):
+    """What is left of a rule that cannot be rebuilt."""
+
+    reason: str = ""
+    unsupported: bool = False
+
+    def advise(self, rows: pd.DataFrame) -> Advice:
+        new = ~pd.Index(labels.keys(columns.complete(rows, self.id))).isin(list(self.treat))
+        columns.refuse_rows(rows, new, "The rule has only its frozen picks, and none", self.reason)
+        doubt = Caution("It was so when it was frozen.", unsupported=True)
+        return replace(super().advise(rows), cautions=[doubt] if self.unsupported else [])
+
+
 def file_stems(names: list[str]) -> dict[str, str]:
     """A name for each rule's files that any system allows."""
     stems = {name: re.sub(r"[^\w .-]|^\.", "_", name.replace(":", "."))[:100] for name in names}
@@ -53,16 +88,21 @@ def file_stems(names: list[str]) -> dict[str, str]:
 
 
 def freeze(found: Recommendation, target: Context, record: Mapping[str, Any]) -> dict[str, bytes]:
-    """The folder's files. They depend on no hidden outcome, and not on the order of rows."""
+    """The files, by their paths from `rules/`. Those with people's rows are in `../private/`.
+
+    They depend on no hidden outcome, and not on the order of rows.
+    """
     id, stems, order = str(target.roles.id), file_stems(list(found.rules)), target.id_keys.argsort()
-    files, rules = {}, {}
+    files: dict[str, bytes] = {}
+    rules = {}
     arrays: dict[str, np.ndarray] = {"ids": target.id_keys[order].astype(str)}
     for name, rule in found.rules.items():
-        treat = found.advice[name].treat
+        treat, doubted = found.advice[name].treat, found.advice[name].unsupported
         table = pd.DataFrame({id: target.frame[id], "treat": _whole_if_possible(treat)})
         files[f"{stems[name]}.csv"] = spreadsheet_csv(table.sort_values(id)).encode()
-        rules[name] = _packed({"picks": treat[order], "rule": _state(rule)}, arrays)
-    files[ARRAYS] = _npz(arrays)
+        entry = {"picks": treat[order], "unsupported": doubted, "rule": _state(rule)}
+        rules[name] = packed(entry, arrays, files)
+    files[ARRAYS] = npz(arrays)
     manifest = {
         "kind": KIND,
         "format": FORMAT,
@@ -77,27 +117,48 @@ def freeze(found: Recommendation, target: Context, record: Mapping[str, Any]) ->
 
 
 def load_rules(folder: str | Path, sha256: str | None = None) -> FrozenRules:
-    """From `rules/` or the folder above it. `sha256` is the hash in the pre-analysis plan."""
+    """From `rules/` or the folder above it. `sha256` is the hash in the pre-analysis plan.
+
+    A rule that needs `private/`, where that is absent, knows only the people whom it first advised.
+    """
     folder = Path(folder)
-    folder = folder / "rules" if (folder / "rules" / MANIFEST).exists() else folder
+    folder = located(folder, "rules") if (folder / "rules" / MANIFEST).exists() else folder
     if not (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds no frozen rules. `dpsjax recommend` writes them.")
-    try:
-        sealed = json.loads((folder / SEAL).read_bytes())["sha256"]
-    except (OSError, KeyError, TypeError, ValueError):
-        raise InputError(f"{folder / SEAL} is missing or damaged. Restore it.") from None
-    manifest = json.loads(_unchanged(folder / MANIFEST, sealed))
-    refuse_newer(folder / MANIFEST, manifest["format"], FORMAT)
+    sealed = _sealed_hash(folder)
+    text = unchanged(folder, MANIFEST, sealed)
     if sha256 is not None and sha256.strip().lower() != sealed:
         raise InputError(f"The rules in {folder} have changed: their hash is {sealed}.")
-    files = {name: _unchanged(folder / name, each) for name, each in manifest["files"].items()}
-    arrays = dict(np.load(io.BytesIO(files[ARRAYS]), allow_pickle=False))
-    stored = _unpacked(manifest["rules"], arrays)
+    try:
+        manifest = json.loads(text)
+        refuse_newer(folder / MANIFEST, manifest["format"], FORMAT)
+        return _opened(manifest, listed_files(folder, manifest["files"]), sealed)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, BadZipFile) as error:
+        raise InputError(
+            f"{folder} holds damaged rules ({error!r}). Ask for the folder as dpsjax wrote it."
+        ) from None
+
+
+def _sealed_hash(folder: Path) -> str:
+    path = located(folder, SEAL)
+    try:
+        return json.loads(path.read_bytes() if path.is_file() else b"")["sha256"]
+    except (OSError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is missing or damaged. Restore it.") from None
+
+
+def _opened(manifest: dict[str, Any], files: dict[str, bytes], sealed: str) -> FrozenRules:
+    arrays, rules = arrays_in(files[ARRAYS]), {}
+    stored = unpacked(manifest["rules"], arrays, files)
     picks = pd.DataFrame({name: each["picks"] for name, each in stored.items()}, arrays["ids"])
-    rules = {
-        name: _thawed(each["rule"]) or Picks(manifest["id"], dict(picks[name]), whole=True)
-        for name, each in stored.items()
-    }
+    for name, each in stored.items():
+        try:
+            rules[name] = _thawed(each["rule"])
+        except InputError as error:  # the picks still stand
+            doubted = each.get("unsupported", False)
+            rules[name] = OnlyPicks(manifest["id"], dict(picks[name]), False, str(error), doubted)
     cost, set_aside = Cost.from_state(manifest["cost"]), SetAside(**manifest["set_aside"])
     record = manifest["record"]
     budgets = {x: y["budget"] for x, y in record["methods"].items() if x in rules and "budget" in y}
@@ -107,6 +168,8 @@ def load_rules(folder: str | Path, sha256: str | None = None) -> FrozenRules:
 def _state(rule: Rule) -> dict[str, Any] | None:
     """None for a rule that is a user's code, of which only the picks can be kept."""
     match rule:
+        case OnlyPicks():
+            return None
         case Where() | Picks() | Tree():
             return {"form": type(rule).__name__, **vars(rule)}
         case Scaled():
@@ -131,15 +194,20 @@ def _method_state(method: Method) -> dict[str, Any] | None:
 
 def _method(stored: dict[str, Any]) -> Method:
     name, state = stored["method"], stored["state"]
+    if state is None:
+        raise InputError(
+            "It needs the rows that it learned from. Put the folder `private` that was written "
+            "with the rules beside them, or have its keeper apply the rule."
+        )
     if name != AveragedMethods.__name__:
         return getattr(METHODS[name], name).from_state(state)
     members = {x: _method(each) for x, each in state["members"].items()}
     return AveragedMethods.from_state(state | {"members": members})
 
 
-def _thawed(state: dict[str, Any] | None) -> Rule | None:
+def _thawed(state: dict[str, Any] | None) -> Rule:
     if state is None:
-        return None
+        raise InputError("It is code, which is never frozen. Judge it from Python.")
     if state["form"] == "Where":
         return Where(state["text"])
     if state["form"] == "Tree":
@@ -147,61 +215,9 @@ def _thawed(state: dict[str, Any] | None) -> Rule | None:
     if state["form"] == "Picks":
         return Picks(state["id"], state["treat"], state["whole"])
     if state["form"] == "Scaled":
-        inner = _thawed(state["rule"])
-        return inner and Scaled(inner, state["share"])
-    try:
-        method = _method(state)
-    except InputError:  # a library has changed; the picks still stand
-        return None
-    return Predicted(method, state["cutoff"], state["tie_share"])
-
-
-def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Arrays are put aside under their content's hash, so that equal ones are kept once."""
-    if isinstance(value, np.ndarray):
-        content = f"{value.dtype} {value.shape}".encode() + value.tobytes()
-        key = hashlib.sha256(content).hexdigest()[:24]
-        arrays[key] = value
-        return {"$array": key}
-    if isinstance(value, dict):
-        return {key: _packed(each, arrays) for key, each in value.items()}
-    return [_packed(x, arrays) for x in value] if isinstance(value, list | tuple) else value
-
-
-def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    if isinstance(value, dict):
-        if isinstance(value.get("$array"), str):
-            return arrays[value["$array"]]
-        return {key: _unpacked(each, arrays) for key, each in value.items()}
-    return [_unpacked(each, arrays) for each in value] if isinstance(value, list) else value
-
-
-def _npz(arrays: Mapping[str, np.ndarray]) -> bytes:
-    """At the quickest compression, as NumPy's own level takes seconds on a forest."""
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-    return stream.getvalue()
+        return Scaled(_thawed(state["rule"]), state["share"])
+    return Predicted(_method(state), state["cutoff"], state["tie_share"])
 
 
 def _whole_if_possible(treat: np.ndarray) -> np.ndarray:
     return treat if (treat % 1).any() else treat.astype(int)
-
-
-def digest(name: str, content: bytes) -> str:
-    # Git on Windows changes the line ends of text, and that changes no rule.
-    return hashlib.sha256(
-        content if name == ARRAYS else content.replace(b"\r\n", b"\n")
-    ).hexdigest()
-
-
-def _unchanged(path: Path, sha256: str) -> bytes:
-    content = path.read_bytes() if path.exists() else b""
-    if digest(path.name, content) != sha256:
-        raise InputError(
-            f"{path} has changed or gone since the rules were frozen. Restore it: rules made after "
-            "seeing an experiment cannot be judged by it."
-        )
-    return content
