@@ -2,7 +2,6 @@
 
 import os
 import re
-import resource
 import statistics
 import subprocess
 import sys
@@ -38,6 +37,8 @@ def medians(*functions, rounds=5, calls=None):
 
 
 def peak_gib(usage=None):
+    import resource  # Windows has none, and the tests import this module
+
     usage = usage or resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 

@@ -72,6 +72,15 @@ Cluster = Annotated[str | None, typer.Option(help="The clusters' column.")]
 Weights = Annotated[str | None, typer.Option(help="A column of sampling weights.")]
 Where = Annotated[list[str] | None, typer.Option(help="Keeps the rows that meet it; may repeat.")]
 ControlArm = Annotated[str | None, typer.Option(help="Its value of the treatment.")]
+Sheet = Annotated[str | None, typer.Option(help="Of a workbook or an R file with several.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")]
+Encoding = Annotated[str | None, typer.Option(help="Of the file's text, such as cp1251.")]
+HeaderRow = Annotated[int | None, typer.Option(help="The row with the columns' names.")]
+LastRow = Annotated[int | None, typer.Option(help="The last row of data.")]
+Missing = Annotated[list[str] | None, typer.Option(help="Codes for no answer: -99, or age=98,99.")]
+Dates = Annotated[list[str] | None, typer.Option(help="How dates are written: born=%d/%m/%Y.")]
+Categories = Annotated[list[str] | None, typer.Option(help="Codes that are no quantities.")]
+Numbers = Annotated[list[str] | None, typer.Option(help="Labelled codes that are quantities.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -129,6 +138,14 @@ def _listed(names: str | None) -> list[str] | None:
 def _lists(**options: list[str] | None) -> dict[str, list[str]]:
     """Each may be repeated, or hold several names with commas between."""
     return {key: _listed(",".join(given or ())) or [] for key, given in options.items()}
+
+
+def _reading(context: typer.Context) -> dict[str, Any]:
+    """The options that say how to read a table."""
+    given = context.params
+    single = {x: given[x] for x in ("sheet", "decimal", "encoding", "header_row", "last_row")}
+    repeated = {x: list(given[x] or ()) for x in ("missing", "dates")}
+    return single | repeated | _lists(categories=given["categories"], numbers=given["numbers"])
 
 
 @command
@@ -222,6 +239,7 @@ def study(
 
 @command
 def effect(
+    context: typer.Context,
     data: Annotated[Path, typer.Argument(help="A table, or a study file in TOML.")],
     outcome: Outcome = None,
     treatment: Treatment = None,
@@ -245,8 +263,15 @@ def effect(
         list[str] | None, typer.Option(help="Columns that patterns of controls must skip.")
     ] = None,
     where: Where = None,
-    sheet: Annotated[str | None, typer.Option(help="Of a workbook with several.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")] = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    header_row: HeaderRow = None,
+    last_row: LastRow = None,
+    missing: Missing = None,
+    dates: Dates = None,
+    categories: Categories = None,
+    numbers: Numbers = None,
     out: Out = RESULTS,
     seed: Seed = None,
 ) -> None:
@@ -261,18 +286,14 @@ def effect(
     )
     columns = {"outcome": outcome, "cluster": cluster, "weights": weights, **lists}
     options = {"penalty": penalty, "control_arm": control_arm, "dose": dose, "errors": errors}
-    options |= {
-        "weighting": weighting,
-        "propensity": propensity,
-        "sheet": sheet,
-        "decimal": decimal,
-    }
+    options |= {"weighting": weighting, "propensity": propensity}
     with _command("effect") as commands:
-        commands.effect(data, out, seed, where or [], **columns, **options)
+        commands.effect(data, out, seed, where or [], _reading(context), **columns, **options)
 
 
 @command
 def power(
+    context: typer.Context,
     n: Annotated[int | None, typer.Option("--n", help="People; gives the effect.")] = None,
     effect: Annotated[float | None, typer.Option(help="An effect; gives the people.")] = None,
     std_dev: Annotated[float | None, typer.Option("--sd", help="Of the outcome.")] = None,
@@ -297,6 +318,15 @@ def power(
     weights: Weights = None,
     control_arm: ControlArm = None,
     where: Where = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    header_row: HeaderRow = None,
+    last_row: LastRow = None,
+    missing: Missing = None,
+    dates: Dates = None,
+    categories: Categories = None,
+    numbers: Numbers = None,
     study: Annotated[Path | None, typer.Option(help="For a contrast: the study file.")] = None,
     rules: Annotated[Path | None, typer.Option(help="For a contrast: the frozen rules.")] = None,
     pair: Annotated[str | None, typer.Option(help="For a contrast: two names, as a,b.")] = None,
@@ -313,4 +343,5 @@ def power(
     with _command("power") as commands:
         roles = {"outcome": outcome, "cluster": cluster, "control_arm": control_arm, **lists}
         roles |= {"weights": weights, "where": where or []}
-        commands.power(n, effect, pilot, roles, (study, rules, _listed(pair)), **noise, **test)
+        contrast = study, rules, _listed(pair)
+        commands.power(n, effect, pilot, roles, _reading(context), contrast, **noise, **test)

@@ -15,6 +15,8 @@ from .method import Caution as Caution
 from .method import Method as Method
 from .ranking import Contrast as Contrast
 from .ranking import Ranking as Ranking
+from .reading.meanings import declare as declare
+from .reading.options import ReadingWarning as ReadingWarning
 from .reading.tables import read_table as read_table
 from .recommendation import Recommendation as Recommendation
 from .recommendation import recommend as recommend

@@ -46,26 +46,33 @@ def _terms(
 ) -> tuple[dict[str, np.ndarray], str]:
     """A 0/1 column or a dose stands as it is. Otherwise each arm but the control gets a column."""
     given = columns.complete(frame, name)
+    answers = None if dose else value_labels.answers(given)
+    if control_arm is None and answers is not None:
+        return {name: answers}, "0"
     if control_arm is None and (dose or _is_dose(given)):
         return {name: columns.numbers(frame, name)}, "0"
-    values = list(dict.fromkeys(labels.keys(given.drop_duplicates().sort_values())))
-    if control_arm is None and set(values) <= {"0", "1"}:
+    distinct = given.drop_duplicates().sort_values()
+    arms = dict(zip(labels.keys(distinct), value_labels.words(distinct), strict=True))
+    if control_arm is None and set(arms) <= {"0", "1"}:
         return {name: columns.numbers(frame, name)}, "0"
-    control = labels.keys(pd.Series([0 if control_arm is None else control_arm]))[0]
-    if control not in values and control_arm is not None:
-        control = labels.keys(pd.Series([value_labels.code_of(frame, name, control)]))[0]
-    if control not in values:
+    asked = labels.keys(pd.Series([0 if control_arm is None else control_arm]))[0]
+    named = [x for x in arms.values() if value_labels.folded(x) == value_labels.folded(asked)]
+    if not named and set(arms) <= {"0", "1"}:
+        asked = str(value_labels.YES_OR_NO.get(asked.casefold(), asked))
+    control = arms.get(asked, asked if asked in named or not named else named[0])
+    if control not in arms.values():
+        shown = [code if code == word else f"{code} ({word})" for code, word in arms.items()]
         raise InputError(
-            f"Say which value of '{name}' is the control arm ({shortlist(values, MOST_ARMS)}), "
+            f"Say which value of '{name}' is the control arm ({shortlist(shown, MOST_ARMS)}), "
             "with control_arm: it has values that are neither 0 nor 1. For the effect of an "
             "amount of treatment, set dose."
         )
-    keys = labels.keys(given)
-    return {f"{name}={x}": (keys == x) * 1.0 for x in values if x != control}, control
+    words = value_labels.words(given)
+    return {f"{name}={x}": (words == x) * 1.0 for x in arms.values() if x != control}, control
 
 
 def _is_dose(given: pd.Series) -> bool:
-    if not pd.api.types.is_numeric_dtype(given):
+    if not pd.api.types.is_numeric_dtype(given) or value_labels.are_categories(given):
         return False
     values = given.drop_duplicates().to_numpy(dtype=float)
     return len(values) > MOST_ARMS or bool((values != values.round()).any())

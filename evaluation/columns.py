@@ -1,11 +1,13 @@
 """Columns of a table as checked arrays. Errors name the column and the rows, by index label."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from evaluation import dates, missing_codes
 from evaluation.errors import InputError, shortlist, suggestion
 
 COLLINEAR = 1e-7  # the share of a column's length that the others must leave
@@ -45,16 +47,35 @@ def known(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
 
 
 def numbers_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
-    given = column(frame, name)
+    """Dates and durations count in days."""
+    given, remedy = column(frame, name), "Correct those values."
+    missing_codes.refuse(given)
     if isinstance(given.dtype, np.dtype) and given.dtype.kind in "biuf":  # five times quicker
         values = given.to_numpy(dtype=float)
         wrong = np.isinf(values)
+    elif given.dtype.kind == "m":
+        return given.to_numpy() / dates.DAY
+    elif dates.are_dates(given):
+        values = dates.days(given)
+        fault = f"Column '{name}' holds a date before 1600 or centuries from now"
+        remedy = "If that stands for no answer, list it under `missing`."
+        refuse_rows(frame, (values < dates.EARLIEST) | (values > dates.LATEST), fault, remedy)
+        return values
     else:
         values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
         wrong = given.notna().to_numpy() & ~np.isfinite(values)
+        remedy = (
+            "Correct those values, list those that stand for no answer under `missing`, or list "
+            "the column under `categories`."
+        )
     if wrong.any():
-        fault = f"Column '{name}' holds '{given[wrong].iloc[0]}', which is no finite number,"
-        refuse_rows(frame, wrong, fault, "Correct those values.")
+        example = str(given[wrong].iloc[0])
+        if dates.ANY.fullmatch(example):
+            remedy = dates.REMEDY.format(name=name)
+        elif re.fullmatch(r"[-+]?[\d.]+,[\d.,]+", example):
+            remedy = "If those are numbers, list the column under `numbers` and give `decimal`."
+        fault = f"Column '{name}' holds '{example[:60]}', which is no finite number,"
+        refuse_rows(frame, wrong, fault, remedy)
     return values
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from evaluation import columns, labels
+from evaluation import columns, labels, missing_codes, value_labels
 from evaluation.arms import read_arms
 from evaluation.errors import InputError, shortlist
 from evaluation.roster import EARNERS, Roster
@@ -64,6 +64,8 @@ class Context:
             raise InputError("The table has no rows.")
         if id:
             columns.refuse_repeated_ids(frame, id)
+        if missing_codes.KEY not in frame.attrs and frame.columns.is_unique:  # not from a file
+            frame = missing_codes.marked(frame, frame.columns)
         if frequency:
             frame = _repeated(frame, frequency, id)
         self.frame = frame = roster.joined(frame, id) if roster else frame.copy()
@@ -76,10 +78,10 @@ class Context:
         for name in after:
             columns.column(frame, name)
         unknown = np.full(len(frame), np.nan)
-        self.outcome = columns.numbers_with_gaps(frame, outcome) if outcome else unknown
+        self.weight = columns.weights(frame, weights)
+        self.outcome = outcomes(frame, outcome, self.weight) if outcome else unknown
         arms = read_arms(frame, as_names(treatment), control_arm, dose)
         self.arm, self.arm_names, self.control_name, self.amounts = arms
-        self.weight = columns.weights(frame, weights)
         self.unit = columns.group_codes(frame, cluster) if cluster else np.arange(len(frame))
         self.stratum = columns.cell_codes(frame, strata)
         self.chance = np.ones(len(frame))  # that no method saw the row; 0 where one did
@@ -126,11 +128,18 @@ class Context:
         """A copy of the rows as a rule may see them."""
         return self.frame.drop(columns=list(self.withheld)).copy()
 
+    def recoded(self, codebook: value_labels.Codebook, needed: Sequence[str]) -> Self:
+        """With its covariates in another table's codes."""
+        covariates = {x: y for x, y in codebook.items() if x not in self.withheld}
+        changed = copy.copy(self)
+        changed.frame = value_labels.Codebook(covariates).recoded(self.frame, needed)
+        return changed
+
     def refuse_unless_two_arms(self) -> None:
         """Rules and their contrasts need one treatment, which a person gets or does not."""
         if self.amounts is not None or len(self.arm_names) > 1:
             names = list(as_names(self.roles.treatment))
-            values = [_joined(x) for x in self.frame[names].drop_duplicates().to_numpy(object)]
+            values = _combinations(self.frame[names])
             raise InputError(
                 f"The treatment '{_joined(names)}' has {len(values):,} values "
                 f"({shortlist(values)}), and needs two. Keep two arms, or derive a 0/1 column."
@@ -230,7 +239,7 @@ class Experiment(Context):
             if self.frame[name].nunique() < 2:
                 raise InputError(
                     f"The {ARMS[not self.treated.all()]} arm is empty: '{name}' is "
-                    f"{labels.keys(self.frame[name][:1])[0]} in every row, and an experiment "
+                    f"{value_labels.words(self.frame[name])[0]} in every row, and an experiment "
                     "needs two values."
                 )
         # Noted now, since a part of the rows may rightly lose an arm of some stratum.
@@ -252,10 +261,10 @@ class Experiment(Context):
     def refuse_unless_two_arms(self) -> None:
         super().refuse_unless_two_arms()
         if self.propensity is None and self._one_armed.any():
-            strata = self.frame.loc[self._one_armed, list(self.roles.strata)].drop_duplicates()
+            strata = self.frame.loc[self._one_armed, list(self.roles.strata)]
             raise InputError(
                 f"The propensity is outside (0, 1) in strata of '{_joined(self.roles.strata)}' "
-                f"that hold only one arm: {shortlist(map(_joined, strata.to_numpy(object)))}. "
+                f"that hold only one arm: {shortlist(_combinations(strata))}. "
                 "Merge them with others, or leave them out."
             )
 
@@ -280,6 +289,19 @@ class Experiment(Context):
         if not matched.any():
             raise InputError("No stratum has outcomes in both arms.")
         return balanced * matched / kept
+
+
+def outcomes(frame: pd.DataFrame, name: str, weights: np.ndarray) -> np.ndarray:
+    """Surveys often code yes as 1 and no as 2, which would turn every effect round."""
+    missing_codes.refuse(columns.column(frame, name)[weights > 0])
+    values = columns.numbers_with_gaps(missing_codes.with_doubts(frame, {name: None}), name)
+    answers = value_labels.answers(frame[name])
+    return values if answers is None else answers
+
+
+def _combinations(frame: pd.DataFrame) -> list[str]:
+    words = (value_labels.words(values) for _, values in frame.drop_duplicates().items())
+    return [_joined(each) for each in zip(*words, strict=True)]
 
 
 def _joined(parts: Iterable[object]) -> str:

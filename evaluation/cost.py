@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evaluation import columns, labels
+from evaluation import columns, labels, value_labels
 from evaluation.errors import InputError
 from evaluation.expressions import Expression
+from evaluation.value_labels import Codebook
 
 OUTCOME = "outcome"  # its name in a formula
 
@@ -63,7 +64,10 @@ class _Schedule:
             return np.zeros(len(rows), dtype=int)
         starts = pd.to_numeric(pd.Series(list(self.amounts)), errors="coerce").to_numpy(float)
         if np.isnan(starts).any():
-            categories = pd.Index(labels.keys(columns.complete(rows, self.by)))
+            given = columns.complete(rows, self.by)
+            categories = pd.Index(value_labels.words(given))
+            if not categories.isin(list(self.amounts)).any():  # text codes that have labels
+                categories = pd.Index(labels.keys(given))
             found = pd.Index(list(self.amounts)).get_indexer(categories)
         else:
             order = np.argsort(starts)
@@ -91,6 +95,7 @@ class Cost:
     """`Cost()` is free. Costs add up with `+`."""
 
     parts: tuple[Callable[[pd.DataFrame, np.ndarray], Any], ...] = ()
+    codebook: Codebook = field(default_factory=Codebook, repr=False, compare=False)
 
     @classmethod
     def per_outcome(cls, by: str | float, amounts: Amounts | None = None) -> "Cost":
@@ -115,11 +120,20 @@ class Cost:
         """Any `function(rows, outcome)`. It is code, so it cannot be frozen."""
         return cls((function,))
 
+    def written_for(self, rows: pd.DataFrame) -> "Cost":
+        """The cost, with any codes that it names tied to the labels that they have in `rows`."""
+        return replace(self, codebook=self.codebook or Codebook.of(rows, names=self.columns))
+
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.parts + other.parts)
+        return Cost(self.parts + other.parts, Codebook(other.codebook | self.codebook))
 
     def __bool__(self) -> bool:
         return bool(self.parts)
+
+    @property
+    def declared(self) -> bool:
+        """Whether no part is a function, so that `columns` are all that it reads."""
+        return all(isinstance(part, _Schedule | _Formula) for part in self.parts)
 
     @property
     def columns(self) -> list[str]:
@@ -127,6 +141,7 @@ class Cost:
 
     def __call__(self, rows: pd.DataFrame, outcome: np.ndarray | float) -> np.ndarray:
         """NaN where the outcome is."""
+        rows = self.codebook.recoded(rows, self.columns)
         outcomes = np.broadcast_to(np.asarray(outcome, dtype=float), len(rows))
         total = np.where(np.isnan(outcomes), np.nan, 0)
         for part in self.parts:
@@ -146,11 +161,14 @@ class Cost:
         return mean * self(rows, 1) + (1 - mean) * self(rows, 0) if binary else self(rows, mean)
 
     def state(self) -> list[dict[str, Any]]:
-        stored = [asdict(part) for part in self.parts if isinstance(part, _Schedule | _Formula)]
-        if len(stored) < len(self.parts):
+        if not self.declared:
             raise InputError("A cost given as a function cannot be frozen. Use Cost.formula.")
-        return stored
+        stored = [dict(vars(part)) for part in self.parts]
+        return [*stored, {"codebook": self.codebook}] if self.codebook else stored
 
     @classmethod
     def from_state(cls, state: list[dict[str, Any]]) -> "Cost":
-        return cls(tuple((_Formula if "text" in part else _Schedule)(**part) for part in state))
+        parts = [
+            (_Formula if "text" in x else _Schedule)(**x) for x in state if "codebook" not in x
+        ]
+        return cls(tuple(parts), Codebook(state[-1].get("codebook") if state else None))

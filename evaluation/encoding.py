@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from evaluation import columns, labels
+from evaluation import columns, dates, value_labels
 from evaluation.errors import InputError
 from evaluation.ordered import is_ordered, order_of, ranks
 
 MOST_CELLS = 500_000_000
+NEARLY_ALL = 0.8
+FEWEST_ROWS = 20  # a smaller table may well have a row for each category
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Encoding:
     flagged: list[str]
     categories: dict[str, list[str]]
     orders: dict[str, list[str]] = field(default_factory=dict)  # of the columns that become ranks
+    answers: list[str] = field(default_factory=list)  # where yes is 1, whatever its code
 
     @classmethod
     def of(
@@ -31,26 +34,33 @@ class Encoding:
         fill: Literal["mean", "zero"] = "mean",
         *,
         ranked: bool = False,
+        by_label: bool = False,
     ) -> "Encoding":
         """Columns are put in order of name, so that their order in `names` changes nothing.
 
         With `ranked`, an ordered category becomes its rank, and a new label counts as a gap.
+        With `by_label`, even labelled codes of 0 and 1 are categories, as their words would be.
         """
-        fills, flagged, categories, orders = {}, [], {}, {}
+        fills, flagged, categories, orders, answers = {}, [], {}, {}, []
         for name in sorted(set(names)):
             given = columns.column(frame, name)
-            if holds_categories(given) and not (ranked and is_ordered(given)):
-                categories[name] = sorted(set(labels.keys(frame[name])))
+            values = value_labels.answers(given)
+            labelled = by_label and value_labels.are_categories(given)
+            if values is not None:
+                answers.append(name)
+            elif labelled or (holds_categories(given) and not (ranked and is_ordered(given))):
+                categories[name] = sorted(set(value_labels.words(given)))
                 continue
-            if order := order_of(given):
-                orders[name] = order
-            values = ranks(given, order) if order else columns.numbers_with_gaps(frame, name)
+            elif order := order_of(given):
+                orders[name], values = order, ranks(given, order)
+            else:
+                values = columns.numbers_with_gaps(frame, name)
             known = np.sort(values[~np.isnan(values)])
             gaps = len(known) < len(values)
             flagged += [name] * gaps
             # With no flag to tell a later gap from a true zero, the mean does least harm.
             fills[name] = 0.0 if (gaps and fill == "zero") or not len(known) else known.mean()
-        return cls(fills, flagged, categories, orders)
+        return cls(fills, flagged, categories, orders, answers)
 
     @property
     def names(self) -> list[str]:
@@ -71,6 +81,10 @@ class Encoding:
         """One of the columns in `fills`, before its gaps are filled."""
         if name in self.orders:
             return ranks(columns.column(frame, name), self.orders[name])
+        if name in self.answers:
+            codes, words = pd.factorize(value_labels.words(columns.column(frame, name)))
+            known = {"0": 0, "1": 1, **value_labels.YES_OR_NO}
+            return np.array([known.get(x.casefold(), np.nan) for x in words], dtype=float)[codes]
         return columns.numbers_with_gaps(frame, name)
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
@@ -83,18 +97,49 @@ class Encoding:
         parts = [np.nan_to_num(values[name], nan=fill) for name, fill in self.fills.items()]
         parts += [np.isnan(values[name]) for name in self.flagged]
         for name, levels in self.categories.items():
-            found = pd.Index(levels).get_indexer(pd.Index(labels.keys(columns.column(frame, name))))
+            words = value_labels.words(columns.column(frame, name))
+            found = pd.Index(levels).get_indexer(pd.Index(words))
             parts.append(found[:, None] == np.arange(len(levels)))
         return np.column_stack([np.empty((len(frame), 0)), *parts])
 
 
 def holds_categories(values: pd.Series) -> bool:
-    """Numbers with a stray word or with their unit are a mistake, to be refused and not encoded."""
+    """Numbers with a stray word or with their unit are a mistake, to be refused and not encoded.
+
+    Labelled codes are categories, unless they are 0 and 1 and so an indicator already.
+    """
     if isinstance(values.dtype, pd.CategoricalDtype):
         return True
-    if pd.api.types.is_numeric_dtype(values):
+    if value_labels.are_categories(values):
+        return not values.dropna().isin([0, 1]).all()
+    if values.dtype.kind != "O" or dates.are_dates(values):
         return False
-    text = values.dropna().astype(str)
-    units = text.str.extract(r"^[-+]?\d*[.,]?\d+\s*(\D*)$")[0]
-    measures = units.notna().all() and units.nunique() == 1 and text.nunique() > 2
-    return not measures and pd.to_numeric(text, errors="coerce").isna().mean() > 0.5
+    counts = values.dropna().astype(str).value_counts()
+    text = counts.index.to_series()
+    if len(text) > 2:
+        units = text.str.extract(r"^[-+(]?[\d.,]*\d[-)]?\s*(\D*)$")[0]
+        if (units.notna().all() and units.nunique() == 1) or dates.look_like_dates(text):
+            return False
+    words = pd.to_numeric(text, errors="coerce").isna()
+    return bool(counts[words].sum() > counts.sum() / 2 or _are_grades(text[words], text[~words]))
+
+
+def _are_grades(words: pd.Series, numbers: pd.Series) -> bool:
+    """A few whole numbers, with "K" before them or "3+" after them."""
+    few = 0 < len(words) <= 2 and len(numbers) <= 20 and numbers.str.isdigit().all()
+    return bool(few and words.str.fullmatch(r"P?K|\d+ ?\+|[<>]=? ?\d+").all())
+
+
+def names_people(values: pd.Series) -> bool:
+    """Text that is nearly unique to each row. It predicts nothing, and must not be shown."""
+    distinct = values.nunique()
+    return distinct > max(3, NEARLY_ALL * values.count()) and holds_categories(values)
+
+
+def refuse_names(frame: pd.DataFrame, names: Sequence[str]) -> None:
+    for name in names:
+        if len(frame) > FEWEST_ROWS and names_people(columns.column(frame, name)):
+            raise InputError(
+                f"Column '{name}' holds text that is nearly unique to each row, as names are. "
+                "Nothing can be learned from it, and it would identify people. Leave it out."
+            )

@@ -1,16 +1,17 @@
 """All that a method may learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from evaluation import columns
+from evaluation import columns, missing_codes, value_labels
 from evaluation.context import Context, Experiment
 from evaluation.cost import Cost
 from evaluation.errors import InputError
+from evaluation.value_labels import Codebook
 
 
 class Pooled(NamedTuple):
@@ -38,7 +39,20 @@ class Evidence:
             raise InputError("This method learns from a reference experiment, and there is none.")
         parts = [_pooled(each, str(n), names, cost) for n, each in enumerate(self.references)]
         rows, *arrays = zip(*parts, strict=True)
-        return Pooled(pd.concat(rows), *map(np.concatenate, arrays))
+        codebook = Codebook.of(*rows)
+        joined = pd.concat([codebook.recoded(each, names) for each in rows])
+        joined.attrs = {}  # each reference's own doubts were raised above
+        return Pooled(value_labels.with_labels(joined, codebook), *map(np.concatenate, arrays))
+
+    def in_one_coding(self, needed: Sequence[str], by_target: bool) -> tuple["Evidence", Codebook]:
+        """With labelled covariates coded alike: as in the target, or else the first reference."""
+        own = [self.controls] if self.controls and by_target else []
+        codebook = Codebook.of(*(x.covariates() for x in (*own, *self.references)))
+        if not codebook:
+            return self, codebook
+        references = [each.recoded(codebook, needed) for each in self.references]
+        controls = self.controls and self.controls.recoded(codebook, needed if by_target else ())
+        return replace(self, references=references, controls=controls), codebook
 
     def visible(self) -> Context:
         if self.controls is None:
@@ -58,7 +72,10 @@ def _pooled(experiment: Experiment, prefix: str, names: Sequence[str], cost: Cos
     outcome, weight = experiment.outcome[used], weight[used]
     try:
         net_outcome = cost.net(rows, outcome, treated)
-        rows = pd.DataFrame({name: columns.column(rows, name) for name in names}, rows.index)
+        for name in names:
+            if not value_labels.are_categories(columns.column(rows, name)):
+                missing_codes.refuse(rows[name])
+        rows = rows[list(dict.fromkeys(names))]
     except InputError as error:
         raise InputError(f"In the reference: {error}") from None
     unit = prefix + " " + experiment.unit_keys[used]

@@ -8,14 +8,21 @@ import numpy as np
 import pandas as pd
 
 WHOLE_NUMBER = r"^(-?)0*(\d+?)(\.0*)?$"
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def keys(values: pd.Series | pd.Index) -> np.ndarray:
     """Text that survives a spreadsheet: 7, 7.0 and "007" are one key. A gap is the empty text."""
     codes, distinct = pd.factorize(values)
     text = pd.Series([str(int(x) if isinstance(x, bool) else x) for x in distinct.tolist()])
+    if distinct.dtype.kind == "M":
+        text = text.astype(str).str.removesuffix(" 00:00:00")
     text = text.astype(str).str.strip().str.replace(WHOLE_NUMBER, r"\1\2", regex=True)
     return np.append(text.to_numpy(dtype=object), "")[codes]
+
+
+def is_number(key: str) -> bool:
+    return bool(NUMBER.fullmatch(key))
 
 
 def folded(name: str) -> str:

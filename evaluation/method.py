@@ -10,6 +10,7 @@ import pandas as pd
 
 from evaluation.cost import Cost
 from evaluation.evidence import Evidence
+from evaluation.value_labels import Codebook
 
 
 class Caution(NamedTuple):
@@ -25,6 +26,7 @@ class Method(ABC):
 
     columns: Sequence[str] = ()  # those that `predict` reads, so that a misuse is refused early
     uses_target: bool = True  # whether `fit` reads the target's visible outcomes
+    codebook = Codebook()  # the labels that it learned under, into whose codes a rule puts new rows
 
     @abstractmethod
     def fit(self, evidence: Evidence, cost: Cost) -> Self:
@@ -36,7 +38,12 @@ class Method(ABC):
 
     def fitted_apart(self, evidence: Evidence, cost: Cost) -> Self:
         """On copies, so that no method can change what the next one gets."""
-        return copy.copy(self).fit(copy.deepcopy(evidence), cost)
+        evidence, codebook = evidence.in_one_coding(self.columns, self.uses_target)
+        fitted = copy.copy(self).fit(copy.deepcopy(evidence), cost)
+        if codebook:
+            read = {x: y for x, y in codebook.items() if x in fitted.columns or not fitted.columns}
+            fitted.codebook = Codebook(read | fitted.codebook)
+        return fitted
 
     def without_cost(self) -> Self | None:
         """The same fit as if treatment were free, where that needs no new one."""

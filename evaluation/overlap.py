@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import pdtrc
 
-from evaluation import labels
+from evaluation import labels, value_labels
 from evaluation.context import Context, as_names
 from evaluation.errors import InputError
 
@@ -154,7 +154,11 @@ def _same_ids(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
 
 def _column(*both: pd.Series) -> list[np.ndarray]:
     """Hashed so that equal values match, whatever their types in the two tables."""
-    if all(map(pd.api.types.is_numeric_dtype, both)):
+    labelled = [value_labels.are_categories(each) for each in both]
+    numeric = all(map(pd.api.types.is_numeric_dtype, both))
+    if all(labelled) or (any(labelled) and not numeric):
+        return [_hashed(value_labels.words(each)) for each in both]
+    if numeric:
         return [_hashed(each.to_numpy(float, na_value=np.nan) + 0.0) for each in both]
     return [_hashed(labels.keys(each)) for each in both]
 

@@ -65,6 +65,7 @@ def recommend(
     """
     cost, budgets, trees = cost or Cost(), budgets or {}, trees or {}
     _refuse_misuse(methods, target, cost, budgets)
+    cost = cost.written_for(target.frame)
     for name, covariates in trees.items():
         target.refuse_withheld(covariates, f"The tree of '{name}'")
         if not isinstance(methods.get(name), Method) or name in budgets:
@@ -96,7 +97,7 @@ def recommend(
             started(name)
         with noting(name, failures):
             if isinstance(method, Rule):
-                keep(name, method)
+                keep(name, method.written_for(target.covariates()))
                 continue
             fit = method.fitted_apart(evidence, cost)
             keep(name, Rule.from_method(fit))

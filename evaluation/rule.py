@@ -11,6 +11,7 @@ from evaluation import columns, labels
 from evaluation.errors import InputError, shortlist
 from evaluation.expressions import Expression
 from evaluation.method import Caution, Method
+from evaluation.value_labels import Codebook
 
 TIE = 1e-9  # gains per cost that differ by less than this share count as equal
 
@@ -73,6 +74,10 @@ class Rule:
     def advise(self, rows: pd.DataFrame) -> Advice:
         raise NotImplementedError
 
+    def written_for(self, rows: pd.DataFrame) -> "Rule":
+        """The rule, with any codes that it names tied to the labels that they have in `rows`."""
+        return self
+
     def within(
         self, budget: float, rows: pd.DataFrame, weights: np.ndarray, costs: Costs
     ) -> "Rule":
@@ -87,12 +92,17 @@ class Rule:
 @dataclass(frozen=True)
 class Where(Rule):
     text: str
+    codebook: Codebook = field(default_factory=Codebook, repr=False, compare=False)
 
     @property
     def columns(self) -> Sequence[str]:
         return Expression(self.text).names
 
+    def written_for(self, rows: pd.DataFrame) -> Rule:
+        return replace(self, codebook=self.codebook or Codebook.of(rows, names=self.columns))
+
     def advise(self, rows: pd.DataFrame) -> Advice:
+        rows = self.codebook.recoded(rows, self.columns)
         values = Expression(self.text).on_table(rows).to_numpy()
         treat = _probabilities(rows, values, f'The rule "{self.text}"')
         return _advice(treat, "have a gap in a column that it reads")
@@ -102,7 +112,6 @@ class Where(Rule):
 class Picks(Rule):
     id: str
     treat: Mapping[str, float]
-    whole: bool = False  # it records another rule, which would have advised the unlisted too
 
     @property
     def columns(self) -> Sequence[str]:
@@ -111,9 +120,6 @@ class Picks(Rule):
     def advise(self, rows: pd.DataFrame) -> Advice:
         names = labels.keys(columns.complete(rows, self.id))
         treat = pd.Series(self.treat, dtype=float).reindex(names).to_numpy()
-        if self.whole:
-            fault = "The rule is code, so only its picks were frozen, and it has none for those"
-            columns.refuse_rows(rows, np.isnan(treat), fault, "Judge it from Python.")
         if np.isnan(treat).all():
             raise InputError(
                 f"None of the picked ids ({shortlist(self.treat)}) is in column '{self.id}'."
@@ -138,8 +144,13 @@ class Scaled(Rule):
 @dataclass(frozen=True)
 class _Function(Rule):
     decide: Callable[[pd.DataFrame], Any]
+    codebook: Codebook = field(default_factory=Codebook, repr=False, compare=False)
+
+    def written_for(self, rows: pd.DataFrame) -> Rule:
+        return replace(self, codebook=self.codebook or Codebook.of(rows))
 
     def advise(self, rows: pd.DataFrame) -> Advice:
+        rows = self.codebook.recoded(rows)
         values = _for_each(rows, self.decide(rows), "The rule").to_numpy(dtype=float)[:, 0]
         return _advice(_probabilities(rows, values, "The rule"), "get no answer from it")
 
@@ -157,6 +168,7 @@ class Predicted(Rule):
         return self.method.columns
 
     def advise(self, rows: pd.DataFrame) -> Advice:
+        rows = self.method.codebook.recoded(rows, self.columns)
         predictions = self._predictions(rows)
         gain = predictions["gain"].to_numpy()
         treat = np.where(np.isnan(gain), np.nan, gain >= 0)
@@ -168,7 +180,7 @@ class Predicted(Rule):
 
     def within(self, budget: float, rows: pd.DataFrame, weights: np.ndarray, costs: Costs) -> Rule:
         """The method's own expected costs are used in place of `costs`."""
-        predictions = self._predictions(rows)
+        predictions = self._predictions(self.method.codebook.recoded(rows, self.columns))
         if "cost" not in predictions:
             raise InputError("Under a budget, a method must also predict each row's `cost`.")
         wanted = predictions["gain"].to_numpy() >= 0

@@ -1,25 +1,27 @@
 """A rule that a ministry can print: the best tree of two questions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evaluation import columns, labels
+from evaluation import columns, dates, labels, value_labels
 from evaluation.cuts import short_cut, written
-from evaluation.encoding import holds_categories
+from evaluation.encoding import holds_categories, refuse_names
 from evaluation.errors import InputError
 from evaluation.method import Caution
 from evaluation.ordered import is_ordered, order_of, ranks
 from evaluation.rule import Advice, Rule
+from evaluation.value_labels import Codebook
 
 MOST_CUTS = 255  # a column with more values is cut at this many quantiles
 MOST_LISTED = 3  # more ordered labels than this are printed as a range
 
 # Whether to treat, or a question: {"column", "yes", "no"} and one of "at_most", "equals" and
-# "among" (the lowest labels of an order). A gap answers no, unless "equals" asks for it.
+# "among" (the lowest labels of an order). A gap answers no, unless "equals" asks for it. With
+# "date", the cut counts days.
 Node = bool | dict[str, Any]
 
 
@@ -27,6 +29,7 @@ Node = bool | dict[str, Any]
 class Tree(Rule):
     root: Node
     unsupported: bool = False  # as the predictions were to which it was fitted
+    codebook: Codebook = field(default_factory=Codebook, repr=False, compare=False)
 
     @property
     def columns(self) -> Sequence[str]:
@@ -34,6 +37,7 @@ class Tree(Rule):
 
     def advise(self, rows: pd.DataFrame) -> Advice:
         doubt = Caution("It was fitted to unsupported predictions.", unsupported=True)
+        rows = self.codebook.recoded(rows, self.columns)
         return Advice(_treats(self.root, rows) * 1.0, [doubt] * self.unsupported)
 
     def __str__(self) -> str:
@@ -47,6 +51,7 @@ def best_tree(
     gains = np.nan_to_num(np.asarray(gains, dtype=float)) * (1 if weights is None else weights)
     if not covariates or gains.shape != (len(rows),):
         raise InputError("A tree needs at least one covariate, and a gain for each row.")
+    refuse_names(rows, covariates)
     ladders = [ladder for name in sorted(set(covariates)) for ladder in _ladders(rows, name)]
     # A further question must gain more than rounding could.
     toll = 1e-12 * np.abs(gains).sum()
@@ -69,10 +74,15 @@ def best_tree(
         at = values.sum(axis=0).argmax()
         if values[:, at].sum() > best[0] + toll:
             best = values[:, at].sum(), questions[at] | {"yes": nodes[0, at], "no": nodes[1, at]}
-    return Tree(_worded(best[1], rows, np.ones(len(rows), dtype=bool)))
+    root = _worded(best[1], rows, np.ones(len(rows), dtype=bool))
+    asked = [name for name in _columns(root) if _has_levels(rows[name])]
+    levels = {name: set(labels.keys(rows[name])) for name in asked}
+    return Tree(root, codebook=Codebook.of(rows, names=_columns(root)).over(levels))
 
 
 def question_of(node: dict[str, Any]) -> str:
+    if node.get("date"):
+        return f"Is {node['column']} {dates.written(node['at_most'])} or earlier?"
     if "at_most" in node:
         return f"Is {node['column']} at most {written(node['at_most'])}?"
     keys = node["among"] if "among" in node else [node["equals"]]
@@ -84,9 +94,8 @@ def question_of(node: dict[str, Any]) -> str:
 
 def _ladders(rows: pd.DataFrame, name: str) -> list[tuple[list[dict[str, Any]], np.ndarray]]:
     """Questions whose yeses are nested, with the first to which each row says yes."""
-    given = columns.column(rows, name)
-    if holds_categories(given) and not is_ordered(given):
-        keys = labels.keys(rows[name])
+    if _has_levels(columns.column(rows, name)):
+        keys = value_labels.words(rows[name])
         if len(set(keys)) > MOST_CUTS:
             raise InputError(f"Column '{name}' has too many categories for a tree.")
         return [([{"column": name, "equals": x}], (keys != x) * 1) for x in sorted(set(keys))]
@@ -96,6 +105,10 @@ def _ladders(rows: pd.DataFrame, name: str) -> list[tuple[list[dict[str, Any]], 
         cuts = np.unique(np.quantile(known, np.linspace(0, 1, MOST_CUTS), method="lower"))
     questions = [{"column": name, "at_most": cut} for cut in cuts.tolist()]
     return [(questions, np.searchsorted(cuts, values))] * bool(questions)
+
+
+def _has_levels(given: pd.Series) -> bool:
+    return value_labels.are_categories(given) or (holds_categories(given) and not is_ordered(given))
 
 
 def _numbers(rows: pd.DataFrame, name: str) -> np.ndarray:
@@ -109,7 +122,7 @@ def _worded(node: Node, rows: pd.DataFrame, asked: np.ndarray) -> Node:
         return node
     name: str = node["column"]
     by_value = "at_most" in node
-    values = _numbers(rows, name) if by_value else labels.keys(rows[name])
+    values = _numbers(rows, name) if by_value else value_labels.words(rows[name])
     yes = asked & (values <= node["at_most"] if by_value else values == node["equals"])
     no = asked & ~yes
     if not (yes.any() and no.any()):
@@ -122,7 +135,8 @@ def _worded(node: Node, rows: pd.DataFrame, asked: np.ndarray) -> Node:
     low, high = float(values[yes].max()), float(np.nanmin(values[no]))
     if order := order_of(rows[name]):
         return {"column": name, "among": order[: int(low) + 1]} | answers
-    return {"column": name, "at_most": short_cut(low, high)} | answers
+    kind = {"date": True} if dates.are_dates(rows[name]) else {}
+    return {"column": name, "at_most": short_cut(low, high)} | kind | answers
 
 
 def _treats(node: Node, rows: pd.DataFrame) -> np.ndarray:
@@ -131,7 +145,7 @@ def _treats(node: Node, rows: pd.DataFrame) -> np.ndarray:
     if "among" in node:
         yes = ~np.isnan(ranks(columns.column(rows, node["column"]), node["among"]))
     elif "equals" in node:
-        yes = labels.keys(columns.column(rows, node["column"])) == node["equals"]
+        yes = value_labels.words(columns.column(rows, node["column"])) == node["equals"]
     else:
         yes = columns.numbers_with_gaps(rows, node["column"]) <= node["at_most"]
     return np.where(yes, _treats(node["yes"], rows), _treats(node["no"], rows))

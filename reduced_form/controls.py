@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from evaluation import Context, InputError, columns, labels
+from evaluation import Context, InputError, columns, labels, value_labels
 from evaluation.context import as_names
-from evaluation.encoding import Encoding, holds_categories
+from evaluation.encoding import Encoding, holds_categories, names_people
 from evaluation.errors import suggestion
 from reduced_form.fixed_effects import FixedEffects
 from reduced_form.penalised.lasso import Lasso
@@ -19,6 +19,7 @@ from reduced_form.standard_errors import symmetric_squares
 
 FOLDS = 10
 MOST_INDICATORS = 100  # text with more categories is a factor, which enters whole or not at all
+FEWEST_ROWS = 4  # of a category, on average
 FEWEST_CLUSTERS = 3.5
 CLEARLY = 3.0  # standard errors by which a factor must predict a target
 
@@ -59,7 +60,7 @@ class Controls:
         factors: dict[str, np.ndarray] = {}
         reasons: dict[str, list[str]] = {}
         for name in sorted(self.factors, key=lambda name: (name not in staying, name)):
-            codes = pd.factorize(labels.keys(frame[name]), sort=True)[0]
+            codes = pd.factorize(value_labels.words(frame[name]), sort=True)[0]
             predicted = [x for x, y in targets.items() if _predicts(codes, fixed(y), sample)]
             if predicted or name in staying:
                 try:
@@ -110,7 +111,12 @@ def _matching(context: Context, patterns: Iterable[str]) -> list[str]:
 
 
 def _has_many_categories(values: pd.Series) -> bool:
-    return holds_categories(values) and values.nunique() > MOST_INDICATORS
+    """Also text that few rows share, such as names in a panel, which no table may list."""
+    if not holds_categories(values):
+        return False
+    distinct = values.nunique()
+    thin = distinct > 10 and values.count() < FEWEST_ROWS * distinct
+    return distinct > MOST_INDICATORS or thin or names_people(values)
 
 
 def _marks_few_clusters(term: pd.Series, sample: Sample) -> bool:

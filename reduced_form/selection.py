@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evaluation import Context, Experiment, InputError, columns, labels, unequal_units
+from evaluation import Context, Experiment, InputError, columns, unequal_units, value_labels
 from evaluation.arms import MOST_ARMS
-from evaluation.context import as_names
+from evaluation.context import as_names, outcomes
 from evaluation.errors import shortlist
 from reduced_form.balance import balance_of, confounders
 from reduced_form.controls import Controls, Selection
@@ -105,11 +105,12 @@ class Analysis:
     ) -> None:
         outcome = roles.get("outcome")
         lost = np.zeros(len(frame), dtype=bool)
+        weights = columns.weights(frame, roles.get("weights"))
         if outcome:
-            lost = np.isnan(columns.numbers_with_gaps(frame, outcome))
+            lost = np.isnan(outcomes(frame, outcome, weights))
         # A row that is left out anyway need not say where it belongs.
         design = [x for key in ("treatment", "cluster", "strata") for x in as_names(roles.get(key))]
-        unused = lost | (columns.weights(frame, roles.get("weights")) == 0)
+        unused = lost | (weights == 0)
         unplaced = unused & ~columns.known(frame, design)
         for name in as_names(roles.get("treatment")):
             unplaced |= ~frame[name].isin(frame[name][~unused].unique()).to_numpy()
@@ -232,7 +233,7 @@ def _missing_outcomes(context: Context, unplaced: int) -> list[str]:
         return []
     counts = []
     for name in as_names(context.roles.treatment):
-        keys, sizes = np.unique(labels.keys(context.frame[name][lost]), return_counts=True)
+        keys, sizes = np.unique(value_labels.words(context.frame[name])[lost], return_counts=True)
         counts += [f"{n:,} with {name} = {key}" for key, n in zip(keys, sizes, strict=True)]
     if unplaced:
         counts.append(f"{unplaced:,} in none of the arms, clusters or strata")

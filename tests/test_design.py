@@ -47,7 +47,6 @@ def test_the_design_spends_the_budget_and_no_rival_beats_it(fit, design):
     assert totals.at["cost", "designed"] == pytest.approx(totals.at["cost", "current"], rel=1e-5)
     assert totals.at["enrolment", "difference"] > 0
     assert design.frontier["enrolment"].is_monotonic_increasing
-    pytest.importorskip("resource", reason="the benchmarks time themselves with it")
     from benchmarks.resampling import best_rival
 
     assert best_rival(fit, design, 24) <= totals.at["enrolment", "designed"] + 1e-7

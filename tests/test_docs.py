@@ -72,6 +72,10 @@ def test_the_other_samples_find_their_truth():
     assert effect.selected == ["b_3"] and effect.conf_int[0] < 0.5 < effect.conf_int[1]
 
 
+def test_the_sample_of_labels():
+    assert run_samples("docs/labels.md")["girls"].tolist() == [0, 1, 1]
+
+
 def test_the_sample_of_a_data_table_is_valid():
     (sample,) = re.findall(r"```toml\n(.*?)```", text_of("docs/files.md"), re.S)
     assert schema.DataSettings(**tomllib.loads(sample)["data"]).rename == {"sc": "enrolled"}

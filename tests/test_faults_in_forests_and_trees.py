@@ -15,7 +15,7 @@ from dpsjax.studies.frozen import freeze, load_rules
 from dpsjax.studies.rules_folder import write_rules
 from evaluation import Context, Cost, Evidence, Experiment, InputError, best_tree, recommend
 from evaluation.tree import Tree
-from reduced_form import ForestEffects, HonestForest, RegressorEffects
+from reduced_form import ForestEffects, HonestForest, RegressorEffects, StratumEffects
 
 SPLITS = pytest.mark.parametrize("split", ["arms", "effect"])
 STAGES = ["none", "primary", "lower secondary", "upper secondary", "college"]
@@ -269,3 +269,18 @@ def test_gaps_that_both_arms_have_get_zero_and_a_flag():
     assert_array_equal(linear.encoding(rows[:2]), [[0, 1], [7, 0]])
     assert_allclose(linear.predict(rows[:2]).gain, [3, 0], atol=0.1)
     assert linear.cautions(rows) == []
+
+
+@pytest.mark.parametrize("split", ["strata", "arms", "effect"])
+def test_a_cost_is_the_targets_own_and_is_not_learned(split):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": generator.integers(3, size=1200), "treated": [0, 1] * 600})
+    frame["y"] = frame.treated + generator.normal(size=1200) / 2
+    reference = Experiment(frame.assign(price=0.2), outcome="y", treatment="treated")
+    method = (
+        StratumEffects("x") if split == "strata" else ForestEffects(["x"], split, n_estimators=50)
+    )
+    method.fit(Evidence([reference]), Cost.formula("price"))
+    rows = frame.assign(price=np.where(frame.index % 4, 10, 0.1))
+    for each in method, type(method).from_state(method.state()):
+        np.testing.assert_allclose(each.predict(rows).gain, 1 - rows.price, atol=0.2)

@@ -12,7 +12,6 @@ import pytest
 import dpsjax
 from benchmarks.progresa import STUDY as FIT
 from dpsjax.studies import ex_ante, frozen
-from dpsjax.studies.reading import Reader
 from evaluation import InputError
 from tests.commands import invoke, results
 from tests.test_fit_command import CHILDREN
@@ -63,7 +62,7 @@ def put(path, text="mine"):
 def as_first_released(folder="results"):
     for path in Path(folder).rglob("results.json"):
         found = json.loads(path.read_bytes())
-        later = "file_hashes", "own_hash", "folder_notes"
+        later = "file_hashes", "own_hash", "folder_notes", "reading"
         path.write_text(json.dumps({x: y for x, y in found.items() if x not in later}))
 
 
@@ -334,19 +333,6 @@ def test_the_demo_writes_nothing_in_a_folder_that_it_cannot_use(tmp_path, no_fit
     put(tmp_path / "report.html")
     assert invoke("demo", "--out", tmp_path, "--children", 1000).returncode == 2
     assert contents(tmp_path) == {"report.html": b"mine"}
-
-
-def test_notes_from_reading_reach_the_report_and_the_terminal(study, monkeypatch):
-    start, note = Reader.__init__, "Three rows are left out."
-
-    def with_note(self, *arguments):
-        start(self, *arguments)
-        self.notes = [note]
-
-    monkeypatch.setattr(Reader, "__init__", with_note)
-    assert succeed("study", "study.toml").count(f"Warning: {note}") == 1
-    assert results(Path("results"))["warnings"].count(note) == 1
-    assert note.encode() in contents()["report.html"]
 
 
 def test_names_that_any_system_allows():

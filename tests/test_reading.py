@@ -7,8 +7,10 @@ import pyreadstat
 import pytest
 
 from evaluation import Expression, InputError, read_table
-from evaluation.reading import tables
+from evaluation.reading import options
 from reduced_form import double_selection
+
+pytestmark = pytest.mark.filterwarnings("ignore::evaluation.ReadingWarning")
 
 CLEAN = pd.DataFrame(
     {
@@ -21,8 +23,8 @@ CLEAN = pd.DataFrame(
 CSV, SEMICOLONS = CLEAN.to_csv(index=False), CLEAN.to_csv(index=False, sep=";", decimal=",")
 
 
-def read(path, **options):
-    frame = read_table(path, names=CLEAN.columns, ids=["child"], **options)
+def read(path):
+    frame = read_table(path, names=CLEAN.columns, ids=["child"])
     return frame.reset_index(drop=True)
 
 
@@ -155,7 +157,7 @@ def test_a_damaged_file_is_an_input_error(tmp_path, name):
 
 
 def test_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_ROWS", 3)
+    monkeypatch.setattr(options, "MOST_ROWS", 3)
     with pytest.raises(InputError, match="The limits are 3 rows"):
         read_table(written(tmp_path, CSV))
 

@@ -229,7 +229,7 @@ def test_users_text_stays_text(write, tmp_path):
         ('"strata"', '"stratum"', r"methods\.cells\.kind.*Did you mean 'strata'"),
         ("budget =", "budgets =", "unknown key 'budgets'"),
         ('benchmark = "cells"', 'benchmark = "cell"', "Did you mean 'cells'"),
-        ('id = "child"', "", r"columns\.id"),
+        ('id = "child"', 'id = "pupil"', "no column 'pupil'"),
         ('by = "age"', "", "need `by`"),
         ("methods.teens", "methods.Cells", "would share files"),
     ],

@@ -31,7 +31,7 @@ def test_expressions(text, expected):
 @pytest.mark.parametrize(
     "text",
     ["a.real", "open('f')", "__import__('os')", "f'{a.real}'", "(c := 1)",
-     "[x for x in a]", "a[0]", "lambda: 1", "a if b else 0", "a >", "a & b", "b == 'x'",
+     "a is b", "a[0]", "lambda: 1", "[x for x in a]", "a >", "a & b", "b == 'x'",
      "state * 2", "c", pytest.param("a" + "+a" * 900, id="deep")],
 )  # fmt: skip
 def test_expressions_refuse_all_else(text):

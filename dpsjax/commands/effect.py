@@ -4,35 +4,41 @@ from pathlib import Path
 from typing import Any
 
 from dpsjax.commands.progress import showing_progress
-from dpsjax.commands.run import Run, Tables
+from dpsjax.commands.run import Run
+from dpsjax.commands.table import Table, with_options
 from dpsjax.report.effect import MODELS, effect_report, side_by_side
 from dpsjax.report.figures import default_style
-from dpsjax.studies.reading import Reader, filtered, words_in
+from dpsjax.studies.preparing import filtered
+from dpsjax.studies.reading import Reader, words_in
 from dpsjax.studies.schema import EffectFile
-from evaluation import InputError, read_table
+from evaluation import InputError
 from evaluation.context import as_names
 from reduced_form.selection import Analysis
 
 
-def effect(source: Path, out: Path, seed: int | None, where: list[str], **options: Any) -> None:
+def effect(
+    source: Path,
+    out: Path,
+    seed: int | None,
+    where: list[str],
+    reading: dict[str, Any],
+    **options: Any,
+) -> None:
     """`source` is a table or a study file, whose keys the options replace. Filters add up."""
     given = {key: value for key, value in options.items() if value not in (None, [], False)}
-    reading: dict[str, Any] = {key: given.pop(key) for key in ("sheet", "decimal") if key in given}
     words, filters = set(words_in([given, where])), list(where)
     if source.suffix.lower() == ".toml":
         reader = Reader(source, EffectFile)
-        file, inputs = reader.file, reader.inputs
+        file = reader.file
         given = dict(file.columns) | dict(file.effect) | given
         reader.words |= words
-        frame = reader.data(file.data.model_copy(update=reading), [given["cluster"]])
+        read: Reader[EffectFile] | Table = reader
+        frame = reader.data(with_options(file.data, reading), [given["cluster"]], given["strata"])
         filters[:0] = as_names(file.data.where)
         seed, simulated = file.seed if seed is None else seed, file.data.simulated
     else:
-        frame, inputs = (
-            read_table(source, names=words, ids=as_names(given.get("cluster")), **reading),
-            [source],
-        )
-        seed, simulated = seed or 0, False
+        read = Table(source, reading, words, given)
+        frame, seed, simulated = read.frame, seed or 0, False
     for key in ("outcome", "treatment"):
         if not given.get(key):
             raise InputError(f"Name the {key}'s column, with --{key}.")
@@ -40,8 +46,8 @@ def effect(source: Path, out: Path, seed: int | None, where: list[str], **option
     if penalty not in ("plugin", "cv", "bic"):
         raise InputError(f"The penalty is plugin, cv or bic, not '{penalty}'.")
     given.pop("id", None)
-    run = Run("effect", out, reader if source.suffix.lower() == ".toml" else Tables(inputs))
-    analysis = Analysis(filtered(frame, where), **given)
+    run = Run("effect", out, read)
+    analysis = Analysis(filtered(frame, where, read.notes), **given)
 
     controls, models, left_out = analysis.controls, {}, []
     shown = ["none", "plugin", "cv"] if controls.candidates else []

@@ -1,13 +1,15 @@
 """`dpsjax power`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
+from dpsjax.commands.table import Table
 from dpsjax.studies.frozen import load_rules
-from dpsjax.studies.reading import filtered, words_in
+from dpsjax.studies.preparing import filtered
+from dpsjax.studies.reading import words_in
 from dpsjax.studies.study import Study
-from evaluation import InputError, Rule, read_table
-from evaluation.context import as_names
+from evaluation import InputError, Rule
 from evaluation.errors import suggestion
 from reduced_form.power import from_pilot, from_rules, minimum_detectable_effect, sample_size
 
@@ -19,6 +21,7 @@ def power(
     effect: float | None,
     pilot: Path | None,
     roles: dict[str, Any],
+    reading: dict[str, Any],
     contrast: tuple[Any, ...],
     **options: Any,
 ) -> None:
@@ -28,12 +31,12 @@ def power(
         raise InputError("--pilot and --outcome go together.")
     if pilot and any(contrast):
         raise InputError("Give either --pilot, or --study, --rules and --pair.")
-    if not pilot and (name := next((x for x, given in roles.items() if given), None)):
+    if not pilot and (name := next((x for x, given in (roles | reading).items() if given), None)):
         raise InputError(f"--{name.replace('_', '-')} describes a pilot, so it needs --pilot.")
     given = {key: value for key, value in options.items() if value is not None}
     design = {"share_treated": 0.5}
     if pilot:
-        design |= _of_pilot(pilot, **roles)
+        design |= _of_pilot(pilot, reading=reading, **roles)
     elif any(contrast):
         design |= _of_rules(*contrast)
     elif (given.get("cluster_size", 1) > 1) != ("icc" in given):
@@ -63,9 +66,13 @@ def _finding(n: int | None, effect: float | None, design: dict[str, float]) -> s
     return f"With {people:,} people{clusters}, the minimum detectable effect is {found:.4g}{unit}."
 
 
-def _of_pilot(path: Path, where: list[str], **roles: Any) -> dict[str, float]:
-    frame = read_table(path, names=set(words_in([roles, where])), ids=as_names(roles["cluster"]))
-    return from_pilot(filtered(frame, where), **roles)._asdict()
+def _of_pilot(path: Path, where: list[str], reading: Any, **roles: Any) -> dict[str, float]:
+    """Notes go to the error stream, so that the finding stays the first line of output."""
+    table = Table(path, reading, set(words_in([roles, where])), roles)
+    found = from_pilot(filtered(table.frame, where, table.notes), **roles)._asdict()
+    for note in table.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    return found
 
 
 def _of_rules(file: Path | None, folder: Path | None, pair: list[str] | None) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """What every command that writes a report does first and last."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,13 +14,11 @@ class Source(Protocol):
     """What a command reads, such as a study file's `Reader`."""
 
     inputs: list[Path]
+    notes: list[str]  # on rows that were left out
 
 
-@dataclass
-class Tables:
-    """The source of a command that has no study file."""
-
-    inputs: list[Path]
+def check_out(out: Path, files: Collection[str] = (), folders: Collection[str] = ()) -> None:
+    check_folder(out, [RESULTS, REPORT, *files], [*TABLES_AND_FIGURES, *folders])
 
 
 class Run:
@@ -38,21 +35,16 @@ class Run:
         files: Collection[str] = (),
         folders: Collection[str] = (),
     ) -> None:
-        self.command, self.out, self._source = command, out, source
+        self.command, self.out, self.source = command, out, source
         self.folder_notes: list[str] = []
-        check_folder(out, [RESULTS, REPORT, *files], [*TABLES_AND_FIGURES, *folders])
-
-    @property
-    def reading_notes(self) -> list[str]:
-        """They join the warnings of the report, of `results.json` and of the terminal."""
-        return list(dict.fromkeys(getattr(self._source, "notes", ())))
+        check_out(out, files, folders)
 
     def render(
         self, report: Report, seed: int, simulated: bool
     ) -> tuple[dict[str, bytes], dict[str, Any]]:
         """The report's files, and its results."""
-        report = replace(report, warnings=[*self.reading_notes, *report.warnings])
-        return rendered(report, describe_run(self.command, seed, self._source.inputs, simulated))
+        run = describe_run(self.command, seed, self.source.inputs, simulated)
+        return rendered(report, run | {"reading": self.source.notes})
 
     def write(
         self,
@@ -64,9 +56,9 @@ class Run:
     ) -> None:
         files, results = self.render(report, seed, simulated)
         files |= contexts or {}
-        self.folder_notes = publish(self.out, files, results, rules, self._source.inputs)
+        self.folder_notes = publish(self.out, files, results, rules, self.source.inputs)
 
     def show(self, summary: str) -> None:
-        warnings = [f"Warning: {note}" for note in self.reading_notes]
-        lines = [summary.rstrip(), *warnings, "", *self.folder_notes]
+        notes = [f"Note: {note}" for note in self.source.notes]
+        lines = [summary.rstrip(), *notes, "", *self.folder_notes]
         print("\n".join([*lines, f"Report: {self.out / REPORT}"]), flush=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dpsjax.commands.progress import FINISHED_STARTS, showing_progress
-from dpsjax.commands.run import Run, Tables
+from dpsjax.commands.run import Run, check_out
 from dpsjax.report.contexts import pooled_report, pooled_summary
 from dpsjax.report.figures import default_style
 from dpsjax.report.groups import default_columns
@@ -181,7 +181,7 @@ def evaluate_rules(
 
 
 def demo(out: Path, seed: int, children: int) -> Findings | PooledFindings:
-    Run("demo", out, Tables([]), folders=[RULES, PRIVATE])  # before the data are put there
+    check_out(out, folders=[RULES, PRIVATE])  # before the data are put there
     return run_study(write_demo(out, children, seed), out, seed=seed, command="demo", show=True)
 
 
@@ -199,5 +199,5 @@ def _ended(run: Run, findings: Findings | PooledFindings, show: bool) -> Finding
         for name, reason in reasons(findings.failures).items():
             print(f"Error: the method '{name}' failed: {reason}", file=sys.stderr)
     if isinstance(findings, Findings):
-        return replace(findings, notes=[*run.reading_notes, *findings.notes, *run.folder_notes])
+        return replace(findings, notes=[*run.source.notes, *findings.notes, *run.folder_notes])
     return findings

@@ -1,12 +1,15 @@
 """Who each rule treats, and what each method predicts, by age and sex or other columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from dpsjax.studies.study import Study
-from evaluation import Context, columns, labels
+from evaluation import Context, columns, dates, labels, value_labels
+from evaluation.cuts import short_cut, written
+from evaluation.encoding import names_people
+from evaluation.privacy import FEWEST_PEOPLE
 
 MOST_VALUES, BANDS = 30, 10
 SEXES = {"0": "girls", "1": "boys"}
@@ -87,11 +90,25 @@ def with_index(table: pd.DataFrame) -> pd.DataFrame:
 
 def _banded(values: pd.Series) -> pd.Categorical:
     """Values as text, in their own order. Many numbers become bands; rare words become one."""
-    if values.nunique() > MOST_VALUES and pd.api.types.is_numeric_dtype(values):
-        values = pd.qcut(values, BANDS, duplicates="drop")
-    elif values.nunique() > MOST_VALUES:
-        common = values.value_counts().index[:MOST_VALUES]
-        values = values.astype(object).where(values.isin(common), "(other)").astype(str)
-    text = pd.Series(labels.keys(values)).replace("", "(missing)")
+    many, is_date = values.nunique() > MOST_VALUES, dates.are_dates(values)
+    if many and is_date:
+        values = _bands(dates.days(values), dates.written)
+    elif many and values.dtype.kind in "iuf" and not value_labels.are_categories(values):
+        values = _bands(values.to_numpy(float, na_value=np.nan), written)
+    text = pd.Series(value_labels.words(values)).replace("", "(missing)")
+    if values.nunique() > MOST_VALUES or names_people(values):
+        common = text.value_counts()[lambda x: x >= FEWEST_PEOPLE].index[:MOST_VALUES]
+        values = text = text.where(text.isin(common), "(other)")
     order = pd.factorize(values, sort=True)[0].argsort(kind="stable")
     return pd.Categorical(text, text.iloc[order].unique())
+
+
+def _bands(numbers: np.ndarray, shown: Callable[[float], str]) -> pd.Series:
+    """About equal in size. Their ends are short numbers, and so nobody's own value."""
+    known = np.sort(numbers[~np.isnan(numbers)])
+    ends = np.unique(np.quantile(known, np.arange(1, BANDS) / BANDS, method="lower"))
+    ends = ends[ends < known[-1]] if ends[0] < known[-1] else known[known < known[-1]][-1:]
+    above = known[np.searchsorted(known, ends, side="right")]
+    cuts = list(map(short_cut, ends.tolist(), above.tolist()))
+    names = [f"up to {shown(cut)}" for cut in cuts] + [f"over {shown(cuts[-1])}"]
+    return pd.Series(pd.cut(numbers, [-np.inf, *cuts, np.inf], labels=names))

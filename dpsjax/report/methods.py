@@ -34,7 +34,7 @@ def _average(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture
 
 
 def _strata(name: str, stem: str, method: Any, *_: Any) -> list[Table | Picture]:
-    table = method.table
+    table = method.public
     net = table.assign(treated_less_cost=table["treated"] - table["cost"], treat=table["gain"] >= 0)
     bounds = "The bounds are on the shares whose outcome treatment raises and lowers."
     return [

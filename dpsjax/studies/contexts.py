@@ -10,7 +10,7 @@ import pandas as pd
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.schema import ContextSettings
 from dpsjax.studies.study import Study
-from evaluation import Experiment, InputError, Ranking, columns, labels
+from evaluation import Experiment, InputError, Ranking, columns, value_labels
 
 
 class LeftOut(Study):
@@ -31,7 +31,7 @@ class LeftOut(Study):
 def context_names(study: Study) -> np.ndarray:
     name = str(study.file.target.context)
     with study.naming(study.file.target.path):
-        found = labels.keys(columns.complete(study.target_rows, name))
+        found = value_labels.words(columns.complete(study.target_rows, name))
         if len(set(found)) < 2:
             raise InputError(f"Column '{name}' has one context, so none can be left out.")
     return found

@@ -10,6 +10,7 @@ from dpsjax.blas import one_blas_thread
 from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
 from dpsjax.studies.kinds import read_kind
+from dpsjax.studies.row_numbers import fingerprints
 from dpsjax.studies.rules_folder import NewRules
 from dpsjax.studies.study import Study
 from evaluation import Context, Experiment, InputError, Method, Recommendation, Rule, recommend
@@ -110,7 +111,14 @@ def freeze(study: Study, planned: Plan, outcome: Outcome, final: bool) -> tuple[
     if not found.rules:
         raise InputError(" ".join(findings.warnings))
     record = _record(study, planned) | {"failed": list(failures)}
+    if study.numbered:
+        record["numbered"] = fingerprints(target)
     rules, notes = NewRules(frozen.freeze(found, target, record), final), []
+    if rules.private():
+        notes.append(
+            "Some rules need people's rows, which are in the folder `private`. Guard it as you "
+            "guard the data, and hand on only `rules`."
+        )
     gaps = np.concatenate([[], *(each.treated[np.isnan(each.outcome)] for each in references)])
     if len(gaps):
         notes.append(

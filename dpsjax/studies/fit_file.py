@@ -5,13 +5,14 @@ from pathlib import Path
 import pandas as pd
 
 from dpsjax.problem import Problem
-from dpsjax.studies.reading import Reader, prepared
+from dpsjax.studies.preparing import declared, prepared
+from dpsjax.studies.reading import Reader
 from dpsjax.studies.schema import FitFile
 from evaluation import InputError, columns
 
 
 def load_problem(path: str | Path, data: pd.DataFrame | None = None) -> Problem:
-    """`data` replaces the file's table; the file's `rename`, `derive` and `where` still apply."""
+    """`data` replaces the file's table; the file's keys, such as `derive`, still apply."""
     return read_problem(Reader(Path(path), FitFile), data)
 
 
@@ -27,7 +28,9 @@ def read_problem(reader: Reader[FitFile], data: pd.DataFrame | None = None) -> P
         )
     roster = reader.roster(file.schooling, named.household, named.id)
     with reader.naming(source):
-        frame = prepared(data, file.data) if file.data and not source else data
+        frame = data
+        if file.data and not source:
+            frame = prepared(declared(data, file.data), file.data, reader.notes)
         if named.id:
             columns.refuse_repeated_ids(frame, named.id)
         if roster:

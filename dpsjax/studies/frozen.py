@@ -1,7 +1,6 @@
 """Rules on disk, as JSON and arrays under one hash. The folder holds no code, and nobody's row."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ import pandas as pd
 
 import dpsjax
 import reduced_form
-from dpsjax.files import refuse_newer, spreadsheet_csv, strict_json
+from dpsjax.files import file_stem, refuse_newer, spreadsheet_csv, strict_json
 from dpsjax.studies.sealed import (
     ARRAYS,
     MANIFEST,
@@ -40,8 +39,10 @@ from evaluation import (
     labels,
 )
 from evaluation.firewall import SetAside
+from evaluation.reading.values import narrowed
 from evaluation.rule import Advice, Picks, Predicted, Scaled, Where
 from evaluation.tree import Tree
+from evaluation.value_labels import Codebook
 
 FORMAT = 2  # format 1 lacks some keys and has no private files, and opens as it is
 KIND = "dpsjax rules"
@@ -79,7 +80,7 @@ class OnlyPicks(Picks):
 
 def file_stems(names: list[str]) -> dict[str, str]:
     """A name for each rule's files that any system allows."""
-    stems = {name: re.sub(r"[^\w .-]|^\.", "_", name.replace(":", "."))[:100] for name in names}
+    stems = {name: file_stem(name) for name in names}
     owners: dict[str, str] = {}
     for name, stem in stems.items():
         if (other := owners.setdefault(stem.casefold(), name)) != name:
@@ -98,7 +99,9 @@ def freeze(found: Recommendation, target: Context, record: Mapping[str, Any]) ->
     arrays: dict[str, np.ndarray] = {"ids": target.id_keys[order].astype(str)}
     for name, rule in found.rules.items():
         treat, doubted = found.advice[name].treat, found.advice[name].unsupported
-        table = pd.DataFrame({id: target.frame[id], "treat": _whole_if_possible(treat)})
+        table = pd.DataFrame(
+            {id: narrowed(target.frame[id], is_id=True), "treat": _whole_if_possible(treat)}
+        )
         files[f"{stems[name]}.csv"] = spreadsheet_csv(table.sort_values(id)).encode()
         entry = {"picks": treat[order], "unsupported": doubted, "rule": _state(rule)}
         rules[name] = packed(entry, arrays, files)
@@ -158,7 +161,7 @@ def _opened(manifest: dict[str, Any], files: dict[str, bytes], sealed: str) -> F
             rules[name] = _thawed(each["rule"])
         except InputError as error:  # the picks still stand
             doubted = each.get("unsupported", False)
-            rules[name] = OnlyPicks(manifest["id"], dict(picks[name]), False, str(error), doubted)
+            rules[name] = OnlyPicks(manifest["id"], dict(picks[name]), str(error), doubted)
     cost, set_aside = Cost.from_state(manifest["cost"]), SetAside(**manifest["set_aside"])
     record = manifest["record"]
     budgets = {x: y["budget"] for x, y in record["methods"].items() if x in rules and "budget" in y}
@@ -189,7 +192,7 @@ def _method_state(method: Method) -> dict[str, Any] | None:
             state = {"members": members, "weights": method.weights.to_dict()}
     elif name in METHODS and getattr(METHODS[name], name) is type(method):
         state = method.state()
-    return state and {"method": name, "state": state}
+    return state and {"method": name, "state": state, "codebook": method.codebook}
 
 
 def _method(stored: dict[str, Any]) -> Method:
@@ -199,21 +202,24 @@ def _method(stored: dict[str, Any]) -> Method:
             "It needs the rows that it learned from. Put the folder `private` that was written "
             "with the rules beside them, or have its keeper apply the rule."
         )
-    if name != AveragedMethods.__name__:
-        return getattr(METHODS[name], name).from_state(state)
-    members = {x: _method(each) for x, each in state["members"].items()}
-    return AveragedMethods.from_state(state | {"members": members})
+    if name == AveragedMethods.__name__:
+        members = {x: _method(each) for x, each in state["members"].items()}
+        method: Method = AveragedMethods.from_state(state | {"members": members})
+    else:
+        method = getattr(METHODS[name], name).from_state(state)
+    method.codebook = Codebook(stored.get("codebook"))
+    return method
 
 
 def _thawed(state: dict[str, Any] | None) -> Rule:
     if state is None:
         raise InputError("It is code, which is never frozen. Judge it from Python.")
     if state["form"] == "Where":
-        return Where(state["text"])
+        return Where(state["text"], Codebook(state.get("codebook")))
     if state["form"] == "Tree":
-        return Tree(state["root"], state["unsupported"])
+        return Tree(state["root"], state["unsupported"], Codebook(state.get("codebook")))
     if state["form"] == "Picks":
-        return Picks(state["id"], state["treat"], state["whole"])
+        return Picks(state["id"], state["treat"])
     if state["form"] == "Scaled":
         return Scaled(_thawed(state["rule"]), state["share"])
     return Predicted(_method(state), state["cutoff"], state["tie_share"])

@@ -49,6 +49,8 @@ class Expert(Kind):
             return Rule.where(str(self.treat))
         picks = study.table(self.path, [study.id, "id"])
         with study.naming(self.path):
+            if study.numbered and study.id not in picks:
+                raise InputError("Picks are matched by id. Name that column, with columns.id.")
             named = picks if study.id in picks else picks.rename(columns={"id": study.id})
             return Rule.picks(named, study.id)
 
@@ -59,7 +61,7 @@ class Regressor(Kind):
     options: dict[str, Any] = {}
 
     def build(self, study: Study, searching: Mapping[str, Any]) -> Method:
-        from reduced_form.regressors import named_estimator
+        from reduced_form.recipes import named_estimator
 
         regressor = named_estimator(self.regressor, self.options)
         return reduced_form.RegressorEffects(regressor, self.covariates)

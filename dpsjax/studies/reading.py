@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -11,21 +11,23 @@ import pandas as pd
 
 from dpsjax.schooling.settings import SchoolingSettings
 from dpsjax.settings import Settings, plain_errors
-from dpsjax.studies.schema import DataSettings, RosterSettings
-from evaluation import Expression, InputError, Roster, columns, read_table, value_labels
-from evaluation.context import as_names
+from dpsjax.studies.preparing import prepared, read_file
+from dpsjax.studies.schema import DataSettings, FileSettings, RosterSettings
+from evaluation import InputError, Roster
 
 if TYPE_CHECKING:
     from dpsjax.schooling.model import SchoolingModel
 
 Schema = TypeVar("Schema", bound=Settings)
 COMMAND_OF_TABLE = {"methods": "study", "effect": "effect", "schooling": "fit"}
-NOT_COLUMNS = ("path", "sheet", "benchmark", "truth", "roster")
-FIXED_NAMES = ("age", "grade", "male", "pass_rate", "id", "treat", "treated", "untreated")
+NOT_COLUMNS = ("path", "sheet", "benchmark", "truth", "roster", "kind", "encoding")
 
 
 class Reader(Generic[Schema]):
-    """`inputs` are all the files read so far, the study file first."""
+    """`inputs` are all the files read so far, the study file first.
+
+    `notes` say which of their rows were left out, and why.
+    """
 
     def __init__(self, path: Path, schema: type[Schema]) -> None:
         try:
@@ -39,26 +41,32 @@ class Reader(Generic[Schema]):
             raise InputError(f"{path} is a file for `dpsjax {COMMAND_OF_TABLE[telling]}`.")
         with plain_errors(str(path)):
             self.file = schema(**content)
-        self.path, self.inputs = path, [path]
+        self.path, self.inputs, self.notes = path, [path], list[str]()
         self.words = set(words_in(content))  # to which headers are matched
-        self.words |= set(FIXED_NAMES) - {word.casefold() for word in self.words}
 
     def locate(self, name: str) -> Path:
         return self.path.parent / name
 
-    def table(self, name: str, ids: Collection[str | None] = (), **options: Any) -> pd.DataFrame:
-        path = self.locate(name)
-        table = read_table(path, names=self.words, ids=[x for x in ids if x], **options)
-        self.inputs += [path] * (path not in self.inputs)
-        return table
+    def table(self, name: str, ids: Collection[str | None] = ()) -> pd.DataFrame:
+        return self.data(DataSettings(path=name), ids)
 
-    def data(self, settings: DataSettings, ids: Collection[str | None] = ()) -> pd.DataFrame:
-        before_renaming = [old for old, new in settings.rename.items() if new in ids]
-        table = self.table(
-            settings.path, [*ids, *before_renaming], sheet=settings.sheet, decimal=settings.decimal
-        )
+    def data(
+        self,
+        settings: DataSettings,
+        ids: Collection[str | None] = (),
+        strata: Collection[str] = (),
+        numbered: str | None = None,
+    ) -> pd.DataFrame:
+        """`numbered` names a new column that counts the file's rows."""
+        path, notes = self.locate(settings.path), list[str]()
+        table = read_file(path, settings, self.words, [x for x in ids if x], strata, notes)
+        self.inputs += [path] * (path not in self.inputs)
         with self.naming(settings.path):
-            return prepared(table, settings)
+            if numbered:
+                table = table.assign(**{numbered: range(1, len(table) + 1)})
+            table = prepared(table, settings, notes)
+        self.notes += [x for note in notes if (x := f"{path.name}: {note}") not in self.notes]
+        return table
 
     def schooling_model(self, given: Mapping[str, Any]) -> "SchoolingModel":
         from dpsjax.schooling.model import SchoolingModel  # JAX, which many studies do not need
@@ -88,7 +96,7 @@ class Reader(Generic[Schema]):
             return None
         if household is None:
             raise InputError(f"{self.path}, columns.household: a roster needs this key.")
-        reading = settings.model_dump(include={"rename", "sheet", "decimal"})
+        reading = settings.model_dump(include=set(FileSettings.model_fields))
         frame = self.data(DataSettings(path=settings.roster, **reading), [household, id])
         with self.naming(settings.roster):
             return Roster(
@@ -125,21 +133,3 @@ def words_in(given: Any) -> Iterator[str]:
     elif isinstance(given, list | tuple):
         for each in given:
             yield from words_in(each)
-
-
-def prepared(frame: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
-    for name in settings.rename:
-        columns.column(frame, name)
-    frame = value_labels.renamed(frame, settings.rename)
-    for name, text in settings.derive.items():
-        frame = frame.assign(**{name: Expression(text).on_table(frame)})
-    return filtered(frame, as_names(settings.where or None))
-
-
-def filtered(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.DataFrame:
-    """The rows that meet all of them."""
-    for where in conditions:
-        frame = frame[Expression(where).on_table(frame).fillna(0) != 0]
-        if frame.empty:
-            raise InputError(f'No row meets where = "{where}".')
-    return frame

@@ -9,7 +9,7 @@ from typing import Any
 
 from dpsjax.changes import Changes, changing
 from dpsjax.files import file_stem, strict_json, unused_name
-from dpsjax.studies.frozen import MANIFEST, SEAL, digest
+from dpsjax.studies.sealed import MANIFEST, SEAL, digest
 from evaluation import InputError
 
 RULES, PRIVATE = "rules", "private"

@@ -9,13 +9,35 @@ from dpsjax.schooling.grants import DesignSettings
 from dpsjax.settings import Names, Settings
 from evaluation import Cost, InputError
 
+Codes = list[int | float | str]
 
-class DataSettings(Settings):
-    path: str
+
+class FileSettings(Settings):
+    """How to read a table."""
+
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
-    where: str | None = None
+    encoding: str | None = None
+    header_row: int | None = Field(default=None, gt=0)
+    last_row: int | None = Field(default=None, gt=0)
+    missing: Codes | dict[str, Codes] = []
+    dates: dict[str, str] = {}
+    labels: dict[str, dict[str, str]] = {}
+    categories: Names = ()
+    numbers: Names = ()
     rename: dict[str, str] = {}
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return {name: cls._one_or_several(each) for name, each in given.items()}
+        return given if isinstance(given, list) else [given]
+
+
+class DataSettings(FileSettings):
+    path: str
+    where: str | None = None
     derive: dict[str, str] = {}
     simulated: bool = False
 
@@ -30,13 +52,10 @@ class ColumnSettings(Settings):
     household: str | None = None
 
 
-class RosterSettings(Settings):
+class RosterSettings(FileSettings):
     """The keys of `[schooling.wage]` where it has a roster."""
 
     roster: str
-    rename: dict[str, str] = {}
-    sheet: str | None = None
-    decimal: Literal[".", ","] | None = None
     earnings: str = "earnings"
     industry: str | None = None
     province: str | None = None

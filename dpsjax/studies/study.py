@@ -9,8 +9,18 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.studies.reading import Reader, words_in
+from dpsjax.studies.row_numbers import ROW
 from dpsjax.studies.schema import ContextSettings, StudyColumns, StudyFile
-from evaluation import Context, Cost, Experiment, Expression, InputError, columns, labels
+from evaluation import (
+    Context,
+    Cost,
+    Experiment,
+    Expression,
+    InputError,
+    columns,
+    labels,
+    value_labels,
+)
 from evaluation.context import AFFECTED, as_names
 
 
@@ -23,9 +33,14 @@ class Study(Reader[StudyFile]):
         self.cost = self.file.cost.cost() if self.file.cost else Cost()
         self.simulated = any(each.simulated for each in (self.file.target, *self.file.reference))
         self.named = self.columns_of(self.file.target)
-        if not self.named.id:
-            raise InputError(f"{path}, columns.id: this key is needed, to record whom methods saw.")
-        self.id: str = self.named.id
+        self.numbered = not self.named.id
+        self.id: str = self.named.id or ROW
+        self.named = self.named.model_copy(update={"id": self.id})
+        if self.numbered:
+            self.notes.append(
+                f"The study names no `id`, so the target's people are numbered from 1, in '{ROW}'. "
+                "Keep the file's rows in their order, or add a column of ids."
+            )
 
     def columns_of(self, context: ContextSettings) -> StudyColumns:
         common, own = self.file.columns, context.columns
@@ -44,13 +59,14 @@ class Study(Reader[StudyFile]):
 
     @functools.cached_property
     def target_rows(self) -> pd.DataFrame:
-        return self.data(self.file.target, [self.id, self.named.cluster, self.named.household])
+        named, numbered = self.named, ROW if self.numbered else None
+        ids = [self.id, named.cluster, named.household]
+        return self.data(self.file.target, ids, _groups(self.file.target, named), numbered)
 
     def target(self) -> Context:
         """For the methods. It need not have had an experiment, nor have an outcome yet."""
         frame, named = self.target_rows, self.named
-        arms = frame.get(named.treatment or "")
-        if arms is not None and (arms.notna() & (arms != (named.control_arm or 0))).any():
+        if _anyone_treated(frame, named):
             return self._context(Context, frame, self.file.target, named, optional=())
         # Columns that come with an experiment may be absent or blank, and all stay withheld.
         filled = frame.columns[frame.notna().any()]
@@ -94,7 +110,9 @@ class Study(Reader[StudyFile]):
 
     def _reference(self, settings: ContextSettings) -> Experiment:
         named = self.columns_of(settings)
-        frame = self.data(settings, [named.id, named.cluster, named.household])
+        frame = self.data(
+            settings, [named.id, named.cluster, named.household], _groups(settings, named)
+        )
         target = self.file.target
         if self.locate(settings.path).read_bytes() == self.locate(target.path).read_bytes():
             with self.naming(settings.path):
@@ -140,6 +158,19 @@ class Study(Reader[StudyFile]):
             context = kind(frame, **roles, roster=roster)
             context.refuse_unless_two_arms()
             return context
+
+
+def _anyone_treated(frame: pd.DataFrame, named: StudyColumns) -> bool:
+    if named.treatment not in frame or not (known := frame[named.treatment].notna()).any():
+        return False
+    arms, control = frame[named.treatment][known], str(named.control_arm or 0)
+    as_control = {value_labels.folded(control), *(["no"] if control == "0" else [])}
+    words = map(value_labels.folded, set(value_labels.words(arms)))
+    return set(labels.keys(arms)) != {control} and not as_control.issuperset(words)
+
+
+def _groups(settings: ContextSettings, named: StudyColumns) -> tuple[str, ...]:
+    return (*named.strata, *as_names(settings.context))
 
 
 def _with_context_means(

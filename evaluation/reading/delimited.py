@@ -1,105 +1,149 @@
-"""Reads CSV and its relatives."""
+"""Reads CSV and its relatives, with every cell as text."""
 
-import bz2
+import contextlib
 import csv
-import gzip
 import io
 import itertools
-import lzma
-import re
-import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from evaluation.errors import InputError
+from evaluation.labels import is_number
 from evaluation.reading import layout
-from evaluation.reading.values import MISSING
+from evaluation.reading.options import Reading, refuse_large
+from evaluation.reading.text import read_text
 
-MOST_BYTES = 4 << 30
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS, SAMPLE = [",", ";", "\t", "|"], 20_000
 IMPLIED_MARK = {",": ".", ";": ","}
+LONGEST_CELL = 2**31 - 1
+BLOCK = 1 << 24  # bytes, in which each row must fit
 
 
-def _only_member(path: Path, mode: str) -> IO[bytes]:
-    archive = zipfile.ZipFile(path)
-    names = [x for x in archive.namelist() if not x.endswith("/") and not x.startswith("__MACOSX")]
-    if len(names) != 1:
-        raise InputError(f"It holds {len(names)} files. Unpack the one that you need.")
-    return archive.open(names[0])
-
-
-OPENERS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _only_member,
-}
-
-
-def read_delimited(path: Path, is_id: Callable[[str], bool]) -> tuple[pd.DataFrame, str]:
-    """The table, with text wherever a number is in any doubt; and the likely decimal mark."""
-    text = _text(path)
-    lines = list(itertools.islice(io.StringIO(text[: 50 * SAMPLE]), layout.TOP_ROWS))
-    enough = max(sum(size <= SAMPLE for size in itertools.accumulate(map(len, lines))), 10)
-    dialect = clevercsv.Detector().detect("".join(lines[:enough]), SEPARATORS)
-    separator = (dialect and dialect.delimiter) or ","
-    top = list(itertools.islice(_rows(text[: 500 * SAMPLE], separator), layout.TOP_ROWS))
-    start = layout.header_row(top)
-    header = top[start]
-    as_text: Any = {at: str for at, name in enumerate(header) if is_id(layout.as_text(name))}
-    if separator != "," or re.search(r'[,\n" ]0\d', text):
-        as_text = str
-    body = pd.read_csv(
-        io.BytesIO(text.encode()),
-        sep=separator,
-        header=None,
-        names=range(max(map(len, top[start:]))),
-        skiprows=start + 1,
-        dtype=as_text,
-        na_values=MISSING,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        low_memory=False,
-    )
-    body.index += start + 2
-    table = layout.table_under(header, body)
-    if table.iloc[:, -1].hasnans:
-        _refuse_short_rows(
-            text, separator, max(at for at, x in enumerate(header) if x.strip()) + 1, table.index
-        )
+def read_delimited(path: Path, how: Reading) -> tuple[pd.DataFrame, str]:
+    """The table, and the decimal mark that its separator implies, if any."""
+    content = read_text(path, how)
+    with _long_cells():
+        separator = _separator(content, how)
+        rows = _rows(_lines(content), separator)
+        top = list(itertools.islice(rows, layout.TOP_ROWS + (how.header_row or 0)))
+        start = layout.header_row(top, how)
+        header = top[start]
+        refuse_large(0, len(header))
+        width = max(at for at, name in enumerate(header) if name.strip()) + 1
+        try:
+            cells, lengths = _cells(content, separator, max(map(len, top[start : start + 2])))
+        except pa.ArrowInvalid:
+            _refuse_stray_quotes(content, separator, width)
+            raise
+        if b'"' in content and len(cells) < content.count(b"\n") + (not content.endswith(b"\n")):
+            _refuse_stray_quotes(content, separator, width)
+    table = layout.table_under(cells, start, how)
+    beyond = cells.iloc[:, len(header) :].dropna(how="all").index.intersection(table.index)
+    for row in beyond[:1]:
+        raise InputError(f"Row {row} has more values than the header has names.")
+    # A lost separator shifts the values after it, so gaps cannot stand in for the last ones.
+    for row, length in lengths[lengths.index.isin(table.index) & (lengths < width)][:1].items():
+        raise InputError(f"Row {row} has {length} values, and the header has {width} names.")
     return table, IMPLIED_MARK.get(separator, "")
 
 
-def _text(path: Path) -> str:
-    if path.stat().st_size <= MOST_BYTES:
-        with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
-            blocks = iter(lambda: file.read(1 << 24), b"")
-            content = b"".join(itertools.islice(blocks, (MOST_BYTES >> 24) + 1))
-    if path.stat().st_size > MOST_BYTES or len(content) > MOST_BYTES:
-        raise InputError(
-            f"It holds over {MOST_BYTES >> 30} GiB of text. Keep fewer columns or rows."
+def _separator(content: bytes, how: Reading) -> str:
+    first = (how.header_row or 1) - 1
+    lines = list(itertools.islice(_lines(content), first, first + layout.TOP_ROWS))
+    lines = [x for x in lines if len(x) <= SAMPLE] or [x[:SAMPLE] for x in lines]
+    enough = max(sum(size <= SAMPLE for size in itertools.accumulate(map(len, lines))), 10)
+    dialect = clevercsv.Detector().detect("".join(lines[:enough]), SEPARATORS)
+    return (dialect and dialect.delimiter) or ","
+
+
+def _cells(content: bytes, separator: str, width: int) -> tuple[pd.DataFrame, pd.Series]:
+    """Every row by its number; and the lengths of those that do not have `width` cells."""
+    ragged: dict[int, list[str]] = {}
+
+    def put_aside(row: Any) -> str:
+        ragged[row.number] = next(_rows(io.StringIO(row.text), separator), [])
+        return "skip"
+
+    names = list(map(str, range(width)))
+    as_text = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.large_string()),
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+
+    def parsed(handler: Any, block: int) -> Any:
+        # Only a single thread knows the numbers of the rows that it hands over.
+        reading = {"use_threads": handler is None, "block_size": block, "column_names": names}
+        parsing = {"delimiter": separator, "newlines_in_values": True, "ignore_empty_lines": False}
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(**reading),
+            pyarrow.csv.ParseOptions(**parsing, invalid_row_handler=handler),
+            as_text,
         )
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1).best()
-    if decoded is None or "\0" in str(decoded):
-        raise InputError("It is not text. Give it the extension of its format, or save it as CSV.")
-    return io.StringIO(str(decoded), newline=None).read()
+
+    try:
+        table = parsed(None, BLOCK // 4)
+    except pa.ArrowInvalid:
+        table = parsed(put_aside, BLOCK)
+    cells = table.to_pandas().set_axis(range(width), axis=1)
+    cells.index = pd.RangeIndex(1, len(cells) + len(ragged) + 1).difference(list(ragged))
+    if b'"' in content and b' "' in content:  # quotes after a space are still quotes
+        cells = cells.apply(lambda x: x.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
+    if ragged:
+        others = pd.DataFrame(list(ragged.values()), list(ragged), dtype="str")
+        cells = pd.concat([cells, others.mask(others == "")]).sort_index()
+    return cells, pd.Series({row: len(each) for row, each in ragged.items()}, dtype=int)
 
 
-def _rows(text: str, separator: str) -> Any:
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _refuse_stray_quotes(content: bytes, separator: str, width: int) -> None:
+    """A cell may hold line ends. If its lines are rows of the table, a quote has swallowed them."""
+    lines: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in _lines(content):
+            lines.append(line)
+            yield line
+
+    def shape(cells: list[str]) -> list[bool]:
+        return [is_number(cell.strip(' "\n')) for cell in cells]
+
+    for number, _ in enumerate(_rows(remembered(), separator), start=1):
+        if len(lines) > 1:
+            try:
+                list(_rows(lines, separator, strict=True))
+                parts = [line.split(separator) for line in lines]
+                stray = all(len(x) == width for x in parts) and (
+                    len(parts) > 2 or shape(parts[0]) == shape(parts[1])
+                )
+            except csv.Error:
+                stray = True
+            if stray:
+                raise InputError(
+                    f"A quote opens in row {number} and swallows the {len(lines) - 1:,} rows after "
+                    "it. Close it or delete it."
+                )
+        lines.clear()
 
 
-def _refuse_short_rows(text: str, separator: str, width: int, data: Collection[int]) -> None:
-    """pandas would fill them with gaps, though a lost separator shifts the values after it."""
-    for number, row in enumerate(_rows(text, separator), start=1):
-        if len(row) < width and number in data and any(map(str.strip, row)):
-            raise InputError(
-                f"Row {number} has {len(row)} values, and the header has {width} names."
-            )
+def _lines(content: bytes) -> Iterator[str]:
+    return map(bytes.decode, io.BytesIO(content))
+
+
+def _rows(lines: Any, separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    before = csv.field_size_limit(LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)

@@ -1,24 +1,28 @@
 """Reads a table from a file of any format."""
 
-import functools
-from collections.abc import Callable, Collection, Iterable
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from evaluation import value_labels
-from evaluation.errors import InputError, suggestion
-from evaluation.labels import folded
+from evaluation import labels, missing_codes, value_labels
+from evaluation.context import as_names
+from evaluation.errors import InputError
 from evaluation.reading import layout
 from evaluation.reading.delimited import read_delimited
-from evaluation.reading.values import typed
+from evaluation.reading.meanings import with_meanings, without
+from evaluation.reading.options import Missing, Reading, ReadingWarning, refuse_large
+from evaluation.reading.r_files import R_FILES, read_r
+from evaluation.reading.sheets import WORKBOOKS, read_sheet
+from evaluation.reading.stored import READERS, Stored
+from evaluation.reading.totals import summed_rows
+from evaluation.reading.values import converted, narrowed
 
-MOST_ROWS, MOST_COLUMNS = 20_000_000, 50_000
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-
-Labels = dict[str, dict[float, str]]
+LONGEST_TIME = 9e12  # seconds that a count of microseconds can hold
 
 
 def read_table(
@@ -28,138 +32,124 @@ def read_table(
     ids: Collection[str] = (),
     sheet: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    last_row: int | None = None,
+    missing: Missing = (),
+    dates: Mapping[str, str] | None = None,
+    labels: Mapping[str, Mapping[Any, str]] | None = None,
+    categories: Collection[str] = (),
+    numbers: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read CSV or TSV (also compressed), Stata, SPSS, Excel or Parquet, by the file's extension.
+    """Read CSV or TSV (also compressed), Stata, SPSS, SAS, R, Excel or Parquet, by its extension.
 
-    A header that differs from one of `names` only in case or spacing takes that name. Columns in
-    `ids` keep every digit. Rows are labelled as the file's own program numbers them.
+    `names` are the columns that you will use. A header that differs from one of them only in case
+    or spacing takes that name, and no other column can get the file refused. Columns in `ids` are
+    kept as written. The other keywords are the keys of a study file's `[data]`; see also `declare`.
+
+    Rows are labelled as the file's own program numbers them. A `ReadingWarning` counts any that are
+    left out, such as a total.
     """
-    path, folded_ids = Path(path), set(map(folded, ids))
-    if decimal not in (None, ".", ","):
-        raise InputError(f"The decimal mark is a point or a comma, not '{decimal}'.")
-    labels: Labels = {}
-    likely, suffix, ordered = "", path.suffix.lower(), {}
+    how = Reading(
+        *(as_names(names), as_names(ids), (), sheet, decimal, encoding, header_row, last_row),
+        *(missing, dates or {}, labels or {}, as_names(categories), as_names(numbers)),
+    )
+    frame = read(Path(path), how)
+    for name in frame.attrs[missing_codes.KEY]:
+        if name not in how.ids and not value_labels.are_categories(frame[name]):
+            if name in how.names:
+                missing_codes.refuse(frame[name])
+            if not how.names:
+                how.notes.append(str(missing_codes.reason(frame[name])))
+    for note in how.notes:
+        warnings.warn(f"{Path(path).name}: {note}", ReadingWarning, stacklevel=2)
+    return frame
+
+
+def read(path: Path, how: Reading, hints: Collection[str] = ()) -> pd.DataFrame:
+    """What the user must be told is added to `how.notes`. `hints` are only further spellings."""
+    suffix, wanted = path.suffix.lower(), [*how.names, *how.ids, *how.described, *hints]
     try:
-        if suffix in WORKBOOKS:
-            frame = _sheet(path, sheet, names)
-        elif suffix in READERS:
-            frame, labels = READERS[suffix](path)
-            frame = frame.rename(columns=layout.as_text)
-            ordered = {x: y for x, y in frame.dtypes.items() if getattr(y, "ordered", False)}
-            frame = _widened(frame)
-            frame.index = pd.RangeIndex(1, len(frame) + 1)
+        if suffix in READERS or suffix in R_FILES:
+            stored = READERS.get(suffix, read_r)(path, how)
+            frame, found = _of_stored(stored, _names(stored.frame.columns, wanted, how), how)
         else:
-            frame, likely = read_delimited(path, lambda name: folded(name) in folded_ids)
-        if frame.columns.has_duplicates:
-            raise InputError(
-                f"It has two columns named '{frame.columns[frame.columns.duplicated()][0]}'."
-            )
-        if len(frame) > MOST_ROWS or frame.shape[1] > MOST_COLUMNS:
-            raise InputError(f"The limits are {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns.")
-        frame = typed(frame, [x for x in frame.columns if folded(x) in folded_ids], decimal, likely)
-    except (MemoryError, ImportError):
+            workbook = suffix in WORKBOOKS
+            cells, mark = (read_sheet(path, how), "") if workbook else read_delimited(path, how)
+            cells.columns = pd.Index(_names(cells.columns, wanted, how))
+            frame, found = _of_cells(cells, mark, how), {}
+        return with_meanings(frame, how, found)
+    except ImportError:
         raise
     except Exception as error:  # each format's library has errors of its own
         cause = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
-        raise InputError(f"Cannot read {path}: {cause}{'.' * (not cause.endswith('?'))}") from None
-    for name, dtype in ordered.items():  # words keep their order; numbers have their own
-        if frame[name].dtype.kind == "O" and frame[name].dropna().isin(dtype.categories).all():
-            frame[name] = frame[name].astype(dtype)
-    frame = frame.dropna(how="all")
-    if labels:
-        codes = {
-            name: {word: float(x) for x, word in each.items()} for name, each in labels.items()
-        }
-        frame.attrs[value_labels.KEY] = value_labels.ValueLabels(codes)
-    return value_labels.renamed(frame, _spellings(frame.columns, [*names, *ids]))
+        if isinstance(error, MemoryError):
+            cause = "It does not fit in memory. Keep fewer columns or rows"
+        elif isinstance(error, UnicodeError) or "character set" in cause or "encoding (" in cause:
+            cause = 'Its text is in another encoding. Give that, such as encoding = "cp1251"'
+        raise InputError(
+            f"Cannot read {path}: {cause}{'' if cause[-1:] == '?' else '.'}"
+        ) from error
 
 
-def _spellings(found: Iterable[str], wanted: Collection[str]) -> dict[str, str]:
-    """Only where one column and one wanted name fold alike."""
-    columns, names = (pd.Series(sorted(set(each)), dtype=object) for each in (found, wanted))
-    unique = (
-        x.set_axis(x.map(folded))[lambda y: ~y.index.duplicated(keep=False)]
-        for x in (columns, names)
-    )
-    return dict(pd.concat(unique, axis=1, join="inner").to_numpy())
+def _of_cells(cells: pd.DataFrame, mark: str, how: Reading) -> pd.DataFrame:
+    frame = converted(cells, how, mark)
+    if how.last_row is None and len(totals := summed_rows(frame)):
+        how.left_out(totals, "a total or an average")
+        frame = converted(cells.drop(totals), how, mark)
+    return layout.without_blank_rows(frame, how)
 
 
-def _sheet(path: Path, sheet: str | None, names: Collection[str]) -> pd.DataFrame:
-    """Of several sheets, the one that has the most of the wanted columns."""
-    sheets = pd.read_excel(
-        path,
-        None,
-        header=None,
-        dtype=object,
-        keep_default_na=False,
-        na_values=[""],
-        engine="calamine",
-    )
-    if sheet is not None and sheet not in sheets:
-        raise InputError(f"It has no sheet '{sheet}'. {suggestion(sheet, sheets)}")
-    wanted, headers, faults = set(map(folded, names)), {}, []
-    for name, cells in sheets.items():
-        try:
-            if sheet in (None, name):
-                headers[name] = layout.header_row(cells[: layout.TOP_ROWS].to_numpy().tolist())
-        except InputError as fault:
-            faults.append(fault)
-    if not headers:
-        raise faults[0]
-    matches = {
-        name: len(wanted & {folded(str(cell)) for cell in sheets[name].iloc[at]})
-        for name, at in headers.items()
-    }
-    best = [name for name, count in matches.items() if count == max(matches.values())]
-    if len(best) > 1:
-        raise InputError(f"Several sheets hold tables ({', '.join(best)}). Name one, with `sheet`.")
-    cells, at = sheets[best[0]], headers[best[0]]
-    cells.index += 1
-    return layout.table_under(cells.iloc[at].tolist(), cells.iloc[at + 1 :])
+def _of_stored(stored: Stored, names: list[str], how: Reading) -> tuple[pd.DataFrame, Any]:
+    refuse_large(*stored.frame.shape)
+    for key in (x for x in ("header_row", "last_row") if getattr(how, x) is not None):
+        raise InputError(f"`{key}` is for text files and workbooks. Select rows with `where`.")
+    columns, found = {}, {}
+    for name, (own, values) in zip(names, stored.frame.items(), strict=True):
+        found[name] = stored.labels.get(str(own), {})
+        if own in stored.clocks and name not in how.numbers:
+            zero, unit = stored.clocks[str(own)]
+            seconds = without(values, how.missing_in(name), found.pop(name)).astype(float) * unit
+            micro = (seconds.clip(-LONGEST_TIME, LONGEST_TIME) * 1e6).round().to_numpy()
+            values = pd.Series(np.datetime64(zero, "us") + micro.astype("m8[us]"))
+        elif name in how.dates and values.dtype.kind in "iuf":  # such as 20011231
+            values = pd.Series(labels.keys(values), dtype="str")
+        columns[name] = _widened(values, name in how.ids).array
+    frame = pd.DataFrame(columns, pd.RangeIndex(1, len(stored.frame) + 1), copy=False)
+    # Text that has labels is codes, whatever it looks like.
+    as_codes = replace(how, ids=[*how.ids, *(name for name, words in found.items() if words)])
+    return layout.without_blank_rows(converted(frame, as_codes, None), how), found
 
 
-def _labelled(reader: str, path: Path) -> tuple[pd.DataFrame, Labels]:
-    """Codes stay codes, and every kind of missing value is a gap."""
-    import pyreadstat
-
-    frame, about = getattr(pyreadstat, reader)(str(path))
-    labels = {
-        name: {code: word for code, word in each.items() if not isinstance(code, str)}
-        for name, each in about.variable_value_labels.items()
-    }
-    return frame, labels
-
-
-def _parquet(path: Path) -> tuple[pd.DataFrame, Labels]:
-    frame = pd.read_parquet(path)
-    return frame.reset_index(drop=not any(frame.index.names)), {}
-
-
-READERS: dict[str, Callable[[Path], tuple[pd.DataFrame, Labels]]] = {
-    ".dta": functools.partial(_labelled, "read_dta"),
-    ".sav": functools.partial(_labelled, "read_sav"),
-    ".zsav": functools.partial(_labelled, "read_sav"),
-    ".parquet": _parquet,
-    ".pq": _parquet,
-}
-
-
-def _widened(frame: pd.DataFrame) -> pd.DataFrame:
+def _widened(values: pd.Series, is_id: bool) -> pd.Series:
     """Plain 64-bit columns. What single precision stored for 0.1 becomes 0.1 again."""
-
-    def widened(values: pd.Series) -> pd.Series:
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            return values.astype(object)
-        if values.dtype.kind not in "biuf":
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        levels = pd.Series(labels.keys(values.cat.categories), dtype="str")
+        answers = levels.str.casefold().isin(value_labels.YES_OR_NO).all()
+        if not answers and (values.dtype.ordered or levels.map(labels.is_number).all()):
             return values
-        if values.dtype.kind != "f" and not values.hasnans:
-            return values.astype("int64")
+        return values.astype("str")
+    if values.dtype.kind == "f":
         numbers = values.to_numpy(float, na_value=np.nan)
-        with np.errstate(over="ignore"):
-            single = numbers.astype(np.float32)
-        if np.array_equal(single, numbers, equal_nan=True):
-            codes, distinct = pd.factorize(single, use_na_sentinel=False)
-            numbers = np.where(numbers % 1 > 0, distinct.astype(str).astype(float)[codes], numbers)
-        return pd.Series(numbers, values.index)
+        if str(values.dtype).lower() != "float64":
+            codes, distinct = pd.factorize(numbers.astype(np.float32), use_na_sentinel=False)
+            with np.errstate(invalid="ignore"):
+                fractions = numbers % 1 > 0
+            numbers = np.where(fractions, distinct.astype(str).astype(float)[codes], numbers)
+        values = pd.Series(numbers)
+    return narrowed(values, is_id)
 
-    return pd.DataFrame({name: widened(values) for name, values in frame.items()})
+
+def _names(found: Iterable[Any], wanted: Collection[str], how: Reading) -> list[str]:
+    """A wanted name replaces a header, if no other header or wanted name folds alike."""
+    names = pd.Series(list(map(layout.as_text, found)), dtype=object)
+    repeated = names.duplicated(keep=False)
+    for name in filter(how.uses, names[repeated]):
+        raise InputError(f"It has two columns named '{name}'.")
+    names[repeated] += " (column " + (names.index[repeated] + 1).astype(str) + ")"
+    unique = (
+        x.set_axis(x.map(labels.folded))[lambda y: ~y.index.duplicated(keep=False)]
+        for x in (names, pd.Series(sorted(set(wanted)), dtype=object))
+    )
+    spelling = dict(pd.concat(unique, axis=1, join="inner").to_numpy())
+    return [spelling.get(name, name) for name in names]

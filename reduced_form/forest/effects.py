@@ -54,7 +54,9 @@ class ForestEffects(ArmRegressions):
         levels = grower(slice(None), 0, shares={})  # half samples leave more trees out of bag
         fits = {"level": levels.grow(terms, seen.outcome, seen.weight)}
         level = np.nan_to_num(levels.out_of_bag(fits["level"], terms), nan=seen.outcome.mean())
-        effects = {"effect": seen.outcome} | ({"net": seen.net_outcome} if self.cost else {})
+        effects = {"effect": seen.outcome} | (
+            {"net": seen.net_outcome} if "net" in outcomes else {}
+        )
         for name, y in effects.items():
             fits[name] = grower(slice(None), 1).grow(terms, y - level, seen.weight, seen.treated)
         return fits

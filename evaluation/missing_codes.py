@@ -1,0 +1,131 @@
+"""Numbers that stand for no answer, such as -99. They are found once, and refused when used."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from evaluation import labels, value_labels
+from evaluation.errors import InputError, shortlist
+
+KEY = "doubts"  # in a table's `attrs`
+FEWEST_OTHERS = 10  # rows, by which to judge that a code lies far outside them
+FAR = 2  # times the range of the other values
+CODE = re.compile(r"[789]|9+[5-9]|8{2,}|7{2,}|6{3,}|5{3,}")
+NON_ANSWER = re.compile(
+    r"\b(do(es)? ?n.?t know|not know|don.?t remember|dk|unknown|not sure|refus\w*"
+    r"|(decline|prefer).* to (answer|say)|missing|no (answer|response|data)|non.?response"
+    r"|not (applicable|answered|asked|stated|ascertained|available|reported|in universe)"
+    r"|inapplicable|niu|skip(ped)?|n/a"
+    r"|no (sabe|responde|contesta|aplica)|ns/n[cr]|n[aã]o (sabe|respondeu|se aplica)|ne sait pas"
+    r"|nsp|manquant|sans objet|wei(ß|ss) nicht|keine angabe)\b",
+    re.IGNORECASE,
+)
+
+
+class Doubt(NamedTuple):
+    """Why a column cannot be used as numbers while it holds these codes, or with none, text."""
+
+    codes: list[float]
+    reason: str
+
+
+class Doubts(dict[str, Doubt]):
+    def __deepcopy__(self, _: Any) -> Self:
+        return self  # pandas copies `attrs` at every step, and nothing changes these
+
+
+def marked(frame: pd.DataFrame, names: Iterable[Any], trusted: Iterable[str] = ()) -> pd.DataFrame:
+    """The table, with a doubt on each of these columns that seems to hold such a code."""
+    numeric = [name for name in names if frame[name].dtype.kind in "iuf"]
+    found = {name: _doubt(frame[name]) for name in numeric if isinstance(name, str)}
+    return with_doubts(frame, found | dict.fromkeys(trusted))
+
+
+def with_doubts(frame: pd.DataFrame, changes: Mapping[str, Doubt | None]) -> pd.DataFrame:
+    frame, known = frame.copy(deep=False), {**frame.attrs.get(KEY, {}), **changes}
+    frame.attrs[KEY] = Doubts({name: Doubt(*each) for name, each in known.items() if each})
+    return frame
+
+
+def doubted(values: pd.Series) -> np.ndarray | None:
+    """The rows that hold a doubted code, if there are any."""
+    doubt = values.attrs.get(KEY, {}).get(values.name)
+    if not doubt:
+        return None
+    rows = values.isin(doubt[0]) if doubt[0] else values.notna() & (values.dtype.kind == "O")
+    return rows.to_numpy(dtype=bool) if rows.any() else None
+
+
+def reason(values: pd.Series) -> str | None:
+    if doubted(values) is None:
+        return None
+    return str(values.attrs[KEY][values.name][1]).replace("{name}", str(values.name))
+
+
+def refuse(values: pd.Series) -> None:
+    if found := reason(values):
+        raise InputError(found)
+
+
+def _doubt(values: pd.Series) -> Doubt | None:
+    numbers = values.to_numpy(dtype=float, na_value=np.nan)
+    known = value_labels.of(values) or value_labels.Labels({}, False)
+    said = [float(x) for x, word in known.words.items() if _is_no_answer(x, word, known)]
+    said = [code for code in said if (numbers == code).any()]
+    if said:
+        numbers = numbers[~np.isin(numbers, said)]
+    codes = sorted(said + _outlying(numbers))
+    if not codes:
+        return None
+    keys = labels.keys(pd.Series(codes))
+    shown = [f"{x} ({known.words[x]})" if known.words.get(x, x) != x else x for x in keys]
+    return Doubt(
+        codes,
+        f"Column '{{name}}' holds {shortlist(shown)}, which seems to stand for no answer and must "
+        f"not be used as a number. If it does, give missing = {{ {{name}} = [{', '.join(keys)}] }} "
+        f"(or --missing {{name}}={','.join(keys)}). If it is a real value, give an empty list.",
+    )
+
+
+def _is_no_answer(code: str, word: str, known: value_labels.Labels) -> bool:
+    """In any language, a quantity's code such as 98 has a label for that reason, or is a limit."""
+    if not labels.is_number(code):
+        return False
+    special = len(code) > 1 and CODE.fullmatch(code.lstrip("-")) and not re.search(r"\d", word)
+    return bool(NON_ANSWER.search(word) or (special and not known.categorical))
+
+
+def _outlying(numbers: np.ndarray) -> list[float]:
+    """Codes at either end of the column that lie far from all of its other values."""
+    ends: list[float] = []
+    while len(numbers):
+        low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        more = {float(x) for x in (low, high) if _looks_like_a_code(x) and (x < 0) == (x == low)}
+        if not more:
+            break
+        ends += more
+        numbers = numbers[~np.isin(numbers, list(more))]
+    if not ends:
+        return []
+    others = numbers[~np.isnan(numbers)]
+    if len(others) < FEWEST_OTHERS or not np.ptp(others):
+        return []
+    # A real value may look like a code too, as a score of 99 does beside the code 999.
+    low, high = float(others.min()), float(others.max())
+    found = []
+    for code in sorted(ends, key=abs):
+        gap, reach = max(low - code, code - high), FAR * (high - low)
+        if abs(code) < 10:  # a real count often is one of these
+            reach = 0 if (high - low <= 1 and not (others % 1).any()) else np.inf
+        if (gap > reach and gap >= 5) or (code < -10 and low >= 0):
+            found.append(code)
+        else:
+            low, high = min(low, code), max(high, code)
+    return found
+
+
+def _looks_like_a_code(value: float) -> bool:
+    return bool(abs(value) < 1e15 and value % 1 == 0 and CODE.fullmatch(str(abs(int(value)))))

@@ -1,0 +1,18 @@
+people <- read.csv("clean.csv")
+people$born <- as.Date("2001-01-01") + people$id - 1
+people$region <- ifelse(people$id %% 2 == 1, "NA", "Fès")
+people$km <- ifelse(people$id == 2, NA, people$id / 8)
+suppressWarnings(haven::write_sas(people, "people.sas7bdat"))
+
+people$siblings <- ifelse(people$id == 3, NA, people$id %% 4L)
+people$poor <- ifelse(people$id == 4, NA, people$id > 50)
+people$band <- factor(c("low", "high", NA, "mid"), c("low", "mid", "high"), ordered = TRUE)
+people$race <- factor(people$id %% 3)
+people$sex <- haven::labelled(people$id %% 2 + 1, c(Male = 1, Female = 2))
+people$seen <- as.POSIXct("2020-03-01 23:30:00", tz = "America/Bogota") + ifelse(people$id == 2, NA, 0)
+people$card <- bit64::as.integer64("202401010000000000") + ifelse(people$id == 5, NA, people$id)
+people$note <- ifelse(people$id == 6, NA, "ok")
+people$visits <- lapply(people$id, function(x) seq_len(x %% 3))
+saveRDS(tibble::as_tibble(people), "people.rds")
+villages <- data.frame(village = 1:20, altitude = 1:20 * 10)
+save(people, villages, file = "people.rda")
