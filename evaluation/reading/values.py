@@ -51,12 +51,7 @@ class _Text:
         self.marks = {x for x in OTHER if _bare(bare[:SAMPLE]).str.fullmatch(_number(x)).all()}
         self.bare = _bare(bare) if self.marks else bare
         self.marks = {x for x in self.marks if self.bare.str.fullmatch(_number(x)).all()}
-        if (
-            self.marks
-            and bare.str.contains(
-                "[0-9][ \t\u00a0\u202f]+(?:[0-9]{1,2}|[0-9]{4,})(?:[^0-9]|$)"
-            ).any()
-        ):
+        if self.marks and bare.str.contains(LISTED).any():
             self.marks = set()
 
     def doubtful(self) -> pd.Series:
