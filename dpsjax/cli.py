@@ -76,6 +76,7 @@ Sheet = Annotated[str | None, typer.Option(help="Of a workbook or an R file with
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")]
 Encoding = Annotated[str | None, typer.Option(help="Of the file's text, such as cp1251.")]
 HeaderRow = Annotated[int | None, typer.Option(help="The row with the columns' names.")]
+FirstRow = Annotated[int | None, typer.Option(help="The first row of data.")]
 LastRow = Annotated[int | None, typer.Option(help="The last row of data.")]
 Missing = Annotated[list[str] | None, typer.Option(help="Codes for no answer: -99, or age=98,99.")]
 Dates = Annotated[list[str] | None, typer.Option(help="How dates are written: born=%d/%m/%Y.")]
@@ -143,7 +144,8 @@ def _lists(**options: list[str] | None) -> dict[str, list[str]]:
 def _reading(context: typer.Context) -> dict[str, Any]:
     """The options that say how to read a table."""
     given = context.params
-    single = {x: given[x] for x in ("sheet", "decimal", "encoding", "header_row", "last_row")}
+    rows = "header_row", "first_row", "last_row"
+    single = {x: given[x] for x in ("sheet", "decimal", "encoding", *rows)}
     repeated = {x: list(given[x] or ()) for x in ("missing", "dates")}
     return single | repeated | _lists(categories=given["categories"], numbers=given["numbers"])
 
@@ -267,6 +269,7 @@ def effect(
     decimal: Decimal = None,
     encoding: Encoding = None,
     header_row: HeaderRow = None,
+    first_row: FirstRow = None,
     last_row: LastRow = None,
     missing: Missing = None,
     dates: Dates = None,
@@ -322,6 +325,7 @@ def power(
     decimal: Decimal = None,
     encoding: Encoding = None,
     header_row: HeaderRow = None,
+    first_row: FirstRow = None,
     last_row: LastRow = None,
     missing: Missing = None,
     dates: Dates = None,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from evaluation import dates, missing_codes
 from evaluation.errors import InputError, shortlist, suggestion
+from evaluation.value_labels import YES_OR_NO
 
 COLLINEAR = 1e-7  # the share of a column's length that the others must leave
 
@@ -50,6 +51,8 @@ def numbers_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
     """Dates and durations count in days."""
     given, remedy = column(frame, name), "Correct those values."
     missing_codes.refuse(given)
+    if given.dtype == "str" and given.count() and given.dropna().str.fullmatch(dates.ISO).all():
+        given = pd.to_datetime(given.str.replace(dates.OFFSET, r"\1", regex=True), format="ISO8601")
     if isinstance(given.dtype, np.dtype) and given.dtype.kind in "biuf":  # five times quicker
         values = given.to_numpy(dtype=float)
         wrong = np.isinf(values)
@@ -69,6 +72,8 @@ def numbers_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
             "the column under `categories`."
         )
     if wrong.any():
+        words = wrong & ~given.astype(str).str.casefold().isin(YES_OR_NO).to_numpy()
+        wrong = words if words.any() else wrong  # such as "Don't know" among yes and no
         example = str(given[wrong].iloc[0])
         if dates.ANY.fullmatch(example):
             remedy = dates.REMEDY.format(name=name)

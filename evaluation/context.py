@@ -128,6 +128,12 @@ class Context:
         """A copy of the rows as a rule may see them."""
         return self.frame.drop(columns=list(self.withheld)).copy()
 
+    def labelled_by(self, codebook: value_labels.Codebook) -> Self:
+        """With another table's labels for the covariates that have the same codes and none."""
+        changed = copy.copy(self)
+        changed.frame = codebook.lent_to(self.frame)
+        return changed
+
     def recoded(self, codebook: value_labels.Codebook, needed: Sequence[str]) -> Self:
         """With its covariates in another table's codes."""
         covariates = {x: y for x, y in codebook.items() if x not in self.withheld}
@@ -292,11 +298,28 @@ class Experiment(Context):
 
 
 def outcomes(frame: pd.DataFrame, name: str, weights: np.ndarray) -> np.ndarray:
-    """Surveys often code yes as 1 and no as 2, which would turn every effect round."""
+    """Surveys often code a success as 1 and a failure as 2, which would turn every effect round."""
     missing_codes.refuse(columns.column(frame, name)[weights > 0])
     values = columns.numbers_with_gaps(missing_codes.with_doubts(frame, {name: None}), name)
     answers = value_labels.answers(frame[name])
-    return values if answers is None else answers
+    if answers is not None:
+        return answers
+    known = value_labels.of(frame[name])
+    codes = labels.keys(pd.Series(np.unique(values[~np.isnan(values)]))) if known else ()
+    if (
+        known
+        and known.categorical
+        and not known.bare
+        and len(codes) == 2
+        and {*codes} != {"0", "1"}
+    ):
+        low, high = (known.words[code] for code in codes)
+        raise InputError(
+            f"The outcome '{name}' codes '{high}' above '{low}', and nothing says which is the "
+            f"success. If it is '{high}', list the column under `numbers`. Otherwise derive the "
+            f"outcome, as \"{name} == '{low}'\"."
+        )
+    return values
 
 
 def _combinations(frame: pd.DataFrame) -> list[str]:

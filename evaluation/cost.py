@@ -1,7 +1,7 @@
 """What treating a person costs, in units of the outcome."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,6 +83,10 @@ class _Formula:
     text: str
 
     @property
+    def per_outcome(self) -> bool:
+        return OUTCOME in Expression(self.text).names
+
+    @property
     def names(self) -> list[str]:
         return [name for name in Expression(self.text).names if name != OUTCOME]
 
@@ -130,10 +134,20 @@ class Cost:
     def __bool__(self) -> bool:
         return bool(self.parts)
 
-    @property
-    def declared(self) -> bool:
-        """Whether no part is a function, so that `columns` are all that it reads."""
-        return all(isinstance(part, _Schedule | _Formula) for part in self.parts)
+    def parted(self, known: Collection[str], fixed_too: bool) -> tuple["Cost", "Cost"]:
+        """What a method that knows these columns may learn with the outcome, and the rest.
+
+        The rest is each person's own, and is taken off a prediction. Unless `fixed_too`, so is a
+        part that differs between people and not with the outcome: learning could only blur it.
+        """
+
+        def learned(part: Any) -> bool:
+            if not isinstance(part, _Schedule | _Formula):
+                return False
+            return {*part.names} <= {*known} and (fixed_too or part.per_outcome or not part.names)
+
+        own = tuple(part for part in self.parts if not learned(part))
+        return replace(self, parts=tuple(filter(learned, self.parts))), replace(self, parts=own)
 
     @property
     def columns(self) -> list[str]:
@@ -161,7 +175,7 @@ class Cost:
         return mean * self(rows, 1) + (1 - mean) * self(rows, 0) if binary else self(rows, mean)
 
     def state(self) -> list[dict[str, Any]]:
-        if not self.declared:
+        if not all(isinstance(part, _Schedule | _Formula) for part in self.parts):
             raise InputError("A cost given as a function cannot be frozen. Use Cost.formula.")
         stored = [dict(vars(part)) for part in self.parts]
         return [*stored, {"codebook": self.codebook}] if self.codebook else stored

@@ -84,7 +84,9 @@ class Encoding:
         if name in self.answers:
             codes, words = pd.factorize(value_labels.words(columns.column(frame, name)))
             known = {"0": 0, "1": 1, **value_labels.YES_OR_NO}
-            return np.array([known.get(x.casefold(), np.nan) for x in words], dtype=float)[codes]
+            return np.array(
+                [known.get(value_labels.folded(x), np.nan) for x in words], dtype=float
+            )[codes]
         return columns.numbers_with_gaps(frame, name)
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evaluation import columns, missing_codes, operands, value_labels
+from evaluation import columns, dates, missing_codes, operands, value_labels
 from evaluation.errors import InputError, suggestion
 
 LONGEST, MOST_PARTS = 2000, 400
@@ -163,6 +163,9 @@ class _OnArrays:
                 return self.either(self.truth(test), self.value(body), self.value(otherwise))
             case ast.Call(args=arguments) if (name := _function(node)) not in OF_A_COLUMN:
                 given = [self.real(self.value(each)) for each in arguments]
+                if name == "round":  # a half goes away from zero, as in Stata and spreadsheets
+                    library = _library(*given)
+                    return library.sign(given[0]) * library.floor(abs(given[0]) + 0.5)
                 function = getattr(_library(*given), OF_SEVERAL.get(name, name))
                 return functools.reduce(function, given) if given[1:] else function(given[0])
             case ast.Call():
@@ -239,6 +242,11 @@ class _OnTable(_OnArrays):
                 found = operands.against_text(self._frame, left.id, test, text)
             case ast.Constant(value=bool() as yes) if value_labels.answers(given) is not None:
                 found = self.apply(test, self.truth(left), np.float64(yes))
+            case ast.Constant() if dates.are_dates(given):
+                raise InputError(
+                    f"Column '{left.id}' holds dates. Compare it with one in quotes, such as "
+                    f"'1995-01-01', or compare year({left.id})."
+                )
             case ast.Name(id=name) if operands.is_text(columns.column(self._frame, name)):
                 found = operands.texts_compared(given, test, self._frame[name])
             case _:

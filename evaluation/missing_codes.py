@@ -12,11 +12,12 @@ from evaluation.errors import InputError, shortlist
 
 KEY = "doubts"  # in a table's `attrs`
 FEWEST_OTHERS = 10  # rows, by which to judge that a code lies far outside them
+WIDE = 50  # a column that reaches this, and is otherwise never negative, is an amount
 FAR = 2  # times the range of the other values
-CODE = re.compile(r"[789]|9+[5-9]|8{2,}|7{2,}|6{3,}|5{3,}")
+CODE = re.compile(r"[789]|9+[5-9]|8{2,}|7{2,}|6{2,}|5{2,}")
 NON_ANSWER = re.compile(
     r"\b(do(es)? ?n.?t know|not know|don.?t remember|dk|unknown|not sure|refus\w*"
-    r"|(decline|prefer).* to (answer|say)|missing|no (answer|response|data)|non.?response"
+    r"|(decline|prefer).* to (answer|say)|missing|no (answer|response|data|opinion)|non.?response"
     r"|not (applicable|answered|asked|stated|ascertained|available|reported|in universe)"
     r"|inapplicable|niu|skip(ped)?|n/a"
     r"|no (sabe|responde|contesta|aplica)|ns/n[cr]|n[aã]o (sabe|respondeu|se aplica)|ne sait pas"
@@ -70,9 +71,22 @@ def refuse(values: pd.Series) -> None:
         raise InputError(found)
 
 
+def labelled_numbers(known: value_labels.Labels) -> dict[str, str]:
+    """The labels, if all are numbers, as when R or Stata has encoded a column of them."""
+    numbers = all(map(labels.is_number, [*known.words, *known.words.values()]))
+    return known.words if numbers and known.categorical and not known.bare else {}
+
+
 def _doubt(values: pd.Series) -> Doubt | None:
     numbers = values.to_numpy(dtype=float, na_value=np.nan)
     known = value_labels.of(values) or value_labels.Labels({}, False)
+    if values_of := labelled_numbers(known):
+        code, word = next((x, y) for x, y in values_of.items() if x != y)
+        return Doubt(
+            list(map(float, values_of)),
+            f"In column '{{name}}' the labels are other numbers than the codes, such as {word} for "
+            f"{code}. To use the labels' numbers, list the column under `numbers`.",
+        )
     said = [float(x) for x, word in known.words.items() if _is_no_answer(x, word, known)]
     said = [code for code in said if (numbers == code).any()]
     if said:
@@ -115,12 +129,15 @@ def _outlying(numbers: np.ndarray) -> list[float]:
         return []
     # A real value may look like a code too, as a score of 99 does beside the code 999.
     low, high = float(others.min()), float(others.max())
-    found = []
+    found, least = [], low
     for code in sorted(ends, key=abs):
         gap, reach = max(low - code, code - high), FAR * (high - low)
-        if abs(code) < 10:  # a real count often is one of these
+        if 0 < code < 10:  # a real count often is one of these
             reach = 0 if (high - low <= 1 and not (others % 1).any()) else np.inf
-        if (gap > reach and gap >= 5) or (code < -10 and low >= 0):
+        # A real -1 lies next to 0, in a column of few values.
+        apart = high > WIDE or (least > 0 and not (others % 1).any())
+        negative = code < 0 <= least and (apart or (code <= -7 and code < low - 3))
+        if (gap > reach and gap >= 5) or negative:
             found.append(code)
         else:
             low, high = min(low, code), max(high, code)
@@ -128,4 +145,9 @@ def _outlying(numbers: np.ndarray) -> list[float]:
 
 
 def _looks_like_a_code(value: float) -> bool:
-    return bool(abs(value) < 1e15 and value % 1 == 0 and CODE.fullmatch(str(abs(int(value)))))
+    if not abs(value) < 1e15:
+        return False
+    digits = np.format_float_positional(abs(value), trim="-").replace(".", "")
+    if value % 1:  # such as 999.9
+        return abs(value) > 99 and bool(CODE.fullmatch(digits))
+    return -10 < value < 0 or bool(CODE.fullmatch(digits))

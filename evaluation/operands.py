@@ -106,7 +106,7 @@ def against_text(frame: pd.DataFrame, name: str, test: Test, text: str) -> np.nd
     if all(map(labels.is_number, meant)) and not is_text(given):
         bound = min if test in (operator.lt, operator.ge) else max  # of codes that share a label
         return applied(test, numbers(frame, name), bound(map(float, meant)))
-    _refuse_dates_as_text(given)
+    _refuse_dates_as_text(given, dates.ANY.fullmatch(text) is not None)
     return np.where(gaps, np.nan, test(keys, meant[0]))
 
 
@@ -149,9 +149,9 @@ def _keys_meant(given: pd.Series, keys: np.ndarray, text: str) -> list[str]:
     return [str(answer)]
 
 
-def _refuse_dates_as_text(given: pd.Series) -> None:
+def _refuse_dates_as_text(given: pd.Series, surely: bool = False) -> None:
     """Only dates with the year first sort as text."""
     text = pd.Series(given.dropna().unique()).astype(str)
-    if dates.look_like_dates(text) and not text.str.match(r"\d{4}-\d\d-\d\d").all():
+    if (surely or dates.look_like_dates(text)) and not text.str.match(r"\d{4}-\d\d-\d\d").all():
         remedy = dates.REMEDY.format(name=given.name)
         raise InputError(f"Column '{given.name}' holds dates as text, such as {text[0]}. {remedy}")

@@ -19,6 +19,7 @@ from evaluation.method import Method
 from evaluation.overlap import refuse_shared_rows
 from evaluation.rule import Advice, Rule
 from evaluation.tree import best_tree
+from evaluation.value_labels import Codebook, words
 
 DEFAULT_HOLDOUT = 0.5
 
@@ -39,8 +40,24 @@ class Recommendation:
         """As `compare`, without the outcomes that the methods saw."""
         if experiment is not self.target:  # which `recommend` has checked
             refuse_shared_rows(self.references, experiment)
+            if self.target and self.set_aside.ids and not self.set_aside.clusters:
+                _refuse_moved_rows(self.target, experiment, self.set_aside.ids)
         hidden = self.set_aside.applied_to(experiment)
         return compare(self.rules, hidden, self.cost, **{"budgets": self.budgets, **options})
+
+
+def _refuse_moved_rows(then: Context, now: Context, seen: Sequence[str]) -> None:
+    """With no ids, people are known by the table's index, which sorting can renumber."""
+    if then.roles.id:
+        return
+    keys = pd.Index(seen).intersection(pd.Index(now.id_keys))
+    old, new = (x.covariates().iloc[pd.Index(x.id_keys).get_indexer(keys)] for x in (then, now))
+    for name in old.columns.intersection(new.columns):
+        if (words(old[name]) != words(new[name])).any():
+            raise InputError(
+                f"The rows that the methods saw have other values of '{name}' now, so they cannot "
+                "be found and left out. Keep the table's index, or give both tables an `id`."
+            )
 
 
 def recommend(
@@ -64,6 +81,10 @@ def recommend(
     `trees` name the columns of a further rule, NAME:tree, fitted to a method's predicted gains.
     """
     cost, budgets, trees = cost or Cost(), budgets or {}, trees or {}
+    given = (reference,) if isinstance(reference, Experiment) else tuple(reference)
+    # Labels that only one table has must still reach every rule, for the lists that come later.
+    codebook, asked = Codebook.of(*(each.covariates() for each in (target, *given))), target
+    target, references = target.labelled_by(codebook), [x.labelled_by(codebook) for x in given]
     _refuse_misuse(methods, target, cost, budgets)
     cost = cost.written_for(target.frame)
     for name, covariates in trees.items():
@@ -76,10 +97,9 @@ def recommend(
         needed = any(isinstance(each, Method) and each.uses_target for each in methods.values())
         holdout = DEFAULT_HOLDOUT if needed else 1
     controls, set_aside = split(target, holdout, seed)
-    references = (reference,) if isinstance(reference, Experiment) else tuple(reference)
     refuse_shared_rows(references, target)
-    evidence = Evidence(references, controls, seed)
-    found = Recommendation({}, cost, set_aside, references=references, target=target)
+    evidence = Evidence(tuple(references), controls, seed)
+    found = Recommendation({}, cost, set_aside, references=given, target=asked)
 
     def keep(name: str, rule: Rule) -> None:
         if name in budgets:

@@ -99,7 +99,13 @@ class Where(Rule):
         return Expression(self.text).names
 
     def written_for(self, rows: pd.DataFrame) -> Rule:
-        return replace(self, codebook=self.codebook or Codebook.of(rows, names=self.columns))
+        named = set(Expression(self.text).texts)
+        texts = [name for name in self.columns if name in rows and rows[name].dtype.kind == "O"]
+        levels = {name: named & set(labels.keys(rows[name])) for name in texts}
+        codebook = Codebook.of(rows, names=self.columns).over(
+            {x: sorted(y) for x, y in levels.items() if y}
+        )
+        return replace(self, codebook=self.codebook or codebook)
 
     def advise(self, rows: pd.DataFrame) -> Advice:
         rows = self.codebook.recoded(rows, self.columns)

@@ -76,7 +76,7 @@ def best_tree(
             best = values[:, at].sum(), questions[at] | {"yes": nodes[0, at], "no": nodes[1, at]}
     root = _worded(best[1], rows, np.ones(len(rows), dtype=bool))
     asked = [name for name in _columns(root) if _has_levels(rows[name])]
-    levels = {name: set(labels.keys(rows[name])) for name in asked}
+    levels = {name: sorted(set(labels.keys(rows[name]))) for name in asked}
     return Tree(root, codebook=Codebook.of(rows, names=_columns(root)).over(levels))
 
 

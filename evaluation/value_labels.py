@@ -4,6 +4,7 @@ A column keeps its codes. Its labels ride along in the table's `attrs`, as plain
 """
 
 import functools
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,11 @@ from evaluation import labels
 from evaluation.errors import InputError, shortlist
 
 KEY = "codebook"
-YES_OR_NO = {"yes": 1, "no": 0, "true": 1, "false": 0, "y": 1, "n": 0}
+YES_OR_NO = {
+    **dict.fromkeys(["yes", "true", "y", "sí", "si", "sì", "oui", "sim", "ja"], 1),
+    **dict.fromkeys(["no", "false", "n", "non", "não", "nao", "nein", "nee"], 0),
+}
+NUMBERED = re.compile(r"^-?\d+\. +")  # as Stata's numlabel puts the code before a label
 
 
 class Labels(NamedTuple):
@@ -73,6 +78,13 @@ class Codebook(dict[str, Labels]):
                 found[name] = match[1] if match else found[name]
         return cls(found)
 
+    def lent_to(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The table, with these labels on its columns that hold the same codes and have none."""
+        bare = (x for x in self if x in frame and frame[x].dtype.kind in "iuf" and not of(frame[x]))
+        matches = {name: _matched(self[name], frame[name]) for name in bare}
+        lent = {name: each[1] for name, each in matches.items() if each and each[0] is None}
+        return with_labels(frame, lent) if lent else frame
+
     def over(self, categories: Mapping[str, Iterable[str]]) -> "Codebook":
         """With the columns that had no labels, and are known by the keys of their values."""
         return Codebook({name: Labels({}).covering(x) for name, x in categories.items()} | self)
@@ -128,14 +140,14 @@ def answers(values: pd.Series) -> np.ndarray | None:
     if not are_categories(values):
         return None
     codes, distinct = pd.factorize(words(values))
-    found = [YES_OR_NO.get(word.casefold()) if word else np.nan for word in distinct]
+    found = [YES_OR_NO.get(folded(word)) if word else np.nan for word in distinct]
     return None if None in found else np.array(found, dtype=float)[codes]
 
 
 @functools.lru_cache(1 << 14)
 def folded(word: str) -> str:
     """A label, whatever its case and spacing. True is yes."""
-    text = " ".join(word.split()).casefold()
+    text = NUMBERED.sub("", " ".join(word.split())).casefold()
     return {1: "yes", 0: "no", None: text}[YES_OR_NO.get(text)]
 
 
@@ -146,7 +158,9 @@ def _matched(mine: Labels, given: pd.Series) -> tuple[Any, Labels] | None:
         return None, mine
     row, distinct = pd.factorize(given)
     keys = [str(key) for key in labels.keys(distinct)]
-    if given.dtype.kind == "b" and "yes" in map(folded, mine.words.values()):
+    # A bare 0 is no, unless it is one of my own codes.
+    zero_one = theirs is None and {*keys} <= {"0", "1"} and "0" in {*keys} - mine.words.keys()
+    if (zero_one or given.dtype.kind == "b") and "yes" in map(folded, mine.words.values()):
         theirs = Labels({"0": "no", "1": "yes"})
     code_of = _codes(mine, Labels({}) if theirs is None else theirs, [x for x in keys if x])
     if code_of is None:

@@ -26,7 +26,7 @@ FEWEST_GAPS = 20  # in each arm, for a fit to learn what a gap means
 class ArmRegressions(Method):
     """The gain is a fit of the treated outcome less its cost, less one of the untreated outcome.
 
-    A cost that depends on other columns cannot be fitted, so each row's own is taken off instead.
+    Only a cost that moves with the outcome is fitted. The rest is known, and is taken off each row.
     """
 
     uses_target = False
@@ -42,7 +42,8 @@ class ArmRegressions(Method):
         """For each `name: (values, rows)`, something that predicts the values from the terms."""
 
     def fit(self, evidence: Evidence, cost: Cost) -> Self:
-        seen = evidence.pooled(self.covariates, cost)
+        fitted_cost, self.own_cost = cost.parted(self.covariates, fixed_too=False)
+        seen = evidence.pooled(self.covariates, fitted_cost)
         self.columns = list(dict.fromkeys([*self.covariates, *cost.columns]))
         self.cost, self.binary = cost, is_binary(seen.outcome)
         rows = _with_orders(seen.rows, evidence) if self.ranked else seen.rows
@@ -60,7 +61,7 @@ class ArmRegressions(Method):
             "untreated": (seen.outcome, ~seen.treated),
             "treated": (seen.outcome, seen.treated),
         }
-        if cost and set(cost.columns) <= set(self.covariates):
+        if fitted_cost:
             outcomes["net"] = seen.net_outcome, seen.treated
         self.fits = self._fits(self.encoding(seen.rows), seen, outcomes, evidence.seed)
         return self
@@ -69,8 +70,8 @@ class ArmRegressions(Method):
         found = self._predictions(self.encoding(self._as_learned(rows)))
         treated = found["treated"].clip(0, 1) if self.binary else found["treated"]
         found["cost"] = self.cost.expected(rows, treated, self.binary)
-        if self.cost and "net" not in self.fits:
-            found["gain"] = found["gain"] - found["cost"]
+        if self.own_cost:
+            found["gain"] = found["gain"] - self.own_cost.expected(rows, treated, self.binary)
         return pd.DataFrame(found, rows.index)[["gain", "treated", "untreated", "cost"]]
 
     def _as_learned(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -82,7 +83,7 @@ class ArmRegressions(Method):
 
     def without_cost(self) -> Self:
         blind = copy(self)
-        blind.cost, blind.columns = Cost(), self.covariates
+        blind.cost, blind.own_cost, blind.columns = Cost(), Cost(), self.covariates
         blind.fits = {name: fit for name, fit in self.fits.items() if name != "net"}
         return blind
 
@@ -111,6 +112,7 @@ class ArmRegressions(Method):
             "covariates": self.covariates,
             "columns": self.columns,
             "cost": self.cost.state(),
+            "own_cost": self.own_cost.state(),
             "binary": self.binary,
             "encoding": asdict(self.encoding),
             "codebook": self.codebook,
@@ -121,6 +123,7 @@ class ArmRegressions(Method):
     def _restore(self, state: dict[str, Any]) -> Self:
         self.columns, self.binary, self.ranges = state["columns"], state["binary"], state["ranges"]
         self.cost, self.encoding = Cost.from_state(state["cost"]), Encoding(**state["encoding"])
+        self.own_cost = Cost.from_state(state.get("own_cost", []))
         self.codebook = Codebook(state.get("codebook"))
         self.learned_gaps = state.get("learned_gaps", self.encoding.flagged)
         return self

@@ -15,7 +15,6 @@ from evaluation.privacy import FEWEST_PEOPLE
 from evaluation.value_labels import Codebook
 
 ROUNDING = 1e-12
-STEPS = 64  # in the outcome's standard deviation, to which a smaller cell's gain is rounded
 
 
 class StratumEffects(Method):
@@ -23,7 +22,8 @@ class StratumEffects(Method):
 
     After `fit`, `table` has a row for each cell that holds both arms. For a 0/1 outcome it bounds
     the shares whom treatment helps and harms. `public` is that table as it may be handed on: where
-    an arm has one or two people, it shows no means, and a rounded gain of the same sign.
+    an arm has one or two people, it shows no means, and a gain of the cells' mean size
+    with its own sign.
     """
 
     uses_target = False
@@ -36,8 +36,8 @@ class StratumEffects(Method):
             raise InputError("Name at least one column whose values make the cells.")
 
     def fit(self, evidence: Evidence, cost: Cost) -> Self:
-        seen = evidence.pooled([*self.by, *cost.columns], cost)
-        self.cost = Cost() if set(cost.columns) <= set(self.by) else cost
+        cost, self.cost = cost.parted(self.by, fixed_too=True)
+        seen = evidence.pooled(self.by, cost)
         self.columns = list(dict.fromkeys([*self.by, *self.cost.columns]))
         refuse_names(seen.rows, self.by)
         self.codebook = Codebook.of(seen.rows, names=self.by)
@@ -59,9 +59,8 @@ class StratumEffects(Method):
         # A cost that depends on the outcome would give a small cell's outcomes away.
         self.mean = float(np.average(seen.outcome, weights=treated))
         self.binary = is_binary(seen.outcome)
-        typical = seen.outcome - seen.net_outcome
-        if cost.declared:
-            typical[seen.treated] = cost.expected(seen.rows[seen.treated], self.mean, self.binary)
+        typical = np.zeros(len(cell))
+        typical[seen.treated] = cost.expected(seen.rows[seen.treated], self.mean, self.binary)
         table["typical_cost"] = columns.cell_means(cell, typical, treated)
         table = table.query("treated_people > 0 and control_people > 0").sort_index()
         if table.empty:
@@ -77,12 +76,12 @@ class StratumEffects(Method):
         self.table = self.public = table
         few = table[["treated_people", "control_people"]].min(axis=1) < FEWEST_PEOPLE
         if few.any():
-            step = seen.outcome.std() / STEPS or 1
-            rounded = np.sign(table["gain"]) * np.ceil(table["gain"].abs() / step) * step
+            people = table["treated_people"] + table["control_people"]
+            usual = np.sign(table["gain"]) * np.average(table["gain"].abs(), weights=people)
             self.public = table.mask(few, axis=0).assign(
                 treated_people=table["treated_people"],
                 control_people=table["control_people"],
-                gain=table["gain"].mask(few, rounded),
+                gain=table["gain"].mask(few, usual),
                 cost=table["cost"].mask(few, typical_cost),
             )
         return self
@@ -93,8 +92,10 @@ class StratumEffects(Method):
         if self.cost:
             treated = found["treated"].fillna(self.mean).to_numpy()
             own = self.cost.expected(rows, treated, self.binary)
-            gain = found["gain"] + (found["cost"] - own)
-            found = found.assign(gain=gain.mask(gain.abs() <= ROUNDING * own, 0), cost=own)
+            gain = found["gain"] - own
+            found = found.assign(
+                gain=gain.mask(gain.abs() <= ROUNDING * own, 0), cost=found["cost"] + own
+            )
         return found
 
     def cautions(self, rows: pd.DataFrame) -> list[Caution]:

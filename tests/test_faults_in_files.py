@@ -213,6 +213,13 @@ def test_a_code_for_no_answer_is_never_averaged_in(tmp_path):
         (CLEAN.id * 500, [-99], True),
         (CLEAN.id % 100, [999], True),
         (CLEAN.id % 2, [9], True),
+        (CLEAN.id % 5 + 1, [-9, -8, -7], True),
+        (CLEAN.id % 5 + 1, [-1], True),
+        (CLEAN.id % 5 + 1, [66], True),
+        (CLEAN.id * 500, [-2, -1], True),
+        (CLEAN.y + 60, [999.9], True),
+        (CLEAN.id % 2, [-1], False),
+        (CLEAN.id % 19 - 9, [-9], False),
         (CLEAN.id % 90, [99], False),
         (CLEAN.id - 150, [-99], False),
         (CLEAN.id % 3, [9], False),
@@ -380,6 +387,13 @@ def test_rs_own_types():
     assert terms.tolist() == ["race=0", "race=1", "race=2"]
 
 
+def test_a_report_leaves_out_groups_of_one_or_two(tmp_path):
+    CLEAN.assign(job=["Bishop", *["farmer"] * 199]).to_csv(tmp_path / "t.csv", index=False)
+    assert study(tmp_path / "t.csv", tmp_path, "[report]\nby = ['job']").returncode == 0
+    table = (tmp_path / "study" / "tables" / "all_treated.csv").read_text()
+    assert "farmer" in table and "Bishop" not in table
+
+
 def test_a_study_with_no_id_numbers_its_rows(tmp_path):
     done = study(FILES / "clean.csv", tmp_path, 'where = "id > 3"', columns="")
     assert done.returncode == 0 and "numbered from 1" in done.stdout
@@ -404,6 +418,7 @@ def test_numbered_rows_that_a_method_saw_must_stay_in_place(tmp_path):
         ("log(x)", [0, np.log(4), np.nan]),
         ("exp(0 * x) + abs(-x) + sqrt(x)", [3, 7, np.nan]),
         ("min(x, z, 3) + max(x, 2)", [3, 4, np.nan]),
+        ("round(x / 2) + round(-z / 2)", [-2, 2, np.nan]),
         ("x in (1, 2)", [1, 0, np.nan]),
         ("s not in ['a', 'c']", [0, np.nan, 1]),
         ("missing(x)", [0, 0, 1]),
@@ -449,3 +464,54 @@ def test_the_stated_refusal_under_a_cap_of_4_gb(tmp_path, line, message):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert message in done.stderr.splitlines()[-1]
+
+
+def test_rows_of_statistics_and_named_subtotals(tmp_path):
+    named = CLEAN.assign(id="p" + CLEAN.id.astype(str)).drop(columns="village")
+    head, north, south = "id,treated,y\n", named[:120], named[120:]
+    body = [x.to_csv(index=False, header=False) for x in (north, south)]
+    totals = [
+        f"Total {x},{y.treated.sum()},{y.y.sum():.2f}\n" for x, y in (("N", north), ("S", south))
+    ]
+    for content in (
+        head + "".join(body) + "Mean,0.5,0.515\nSD,0.501,0.7\nN,200,200\n",
+        head + body[0] + totals[0] + body[1] + totals[1] + "Grand total,100,103.01\n",
+        CSV + "Mean,10.5,0.5,0.515\nStd. Dev.,5.8,0.501,0.7\nN,200,200,200\n",
+    ):
+        assert read_table(written(tmp_path, content)).y.tolist() == CLEAN.y.tolist()
+
+
+def test_further_header_rows_are_skipped_on_request(tmp_path):
+    path = written(tmp_path, 'id,y\nWho are you?,How much?\n"{a}","{b}"\n1,2\n3,4\n5,6\n')
+    with pytest.raises(InputError, match="first_row = 4"):
+        read_table(path)
+    assert read_table(path, first_row=4).y.tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+def test_tables_as_r_writes_them(tmp_path, separator):
+    rows = ['"y"|"place"', '"1"|1.5|"NA"', '"2"|2|NA', '"3"|NA|"the \\"old\\" mill"']
+    found = read_table(written(tmp_path, "\n".join([*rows, ""]).replace("|", separator)))
+    assert found.place.fillna("gap").tolist() == ["NA", "gap", 'the "old" mill']
+    assert found.y.fillna(0).tolist() == [1.5, 2, 0]
+
+
+def test_rounded_ids_and_lists_are_not_numbers(tmp_path):
+    path = written(tmp_path, 'home,y,crops\n1.2345E+15,0.5,"1,2"\n1.2345E+15,1.5,"2,3"\n')
+    assert read_table(path).crops.tolist() == ["1,2", "2,3"]
+    with pytest.raises(InputError, match="rounded away"):
+        read_table(path, ids=["home"])
+    with pytest.raises(InputError, match="may be a list"):
+        read_table(path, names=["crops"])
+    assert read_table(path, numbers=["crops"]).crops.tolist() == [1.2, 2.3]
+
+
+def test_dates_from_survey_tools(tmp_path):
+    content = 'sent,seen,born\n"Feb 1, 2024 1:15:00 PM",2024-02-01T00:15:32+03:00,25/02/65\n'
+    found = read_table(written(tmp_path, content), dates={"born": "%d/%m/%y"})
+    expected = ["2024-02-01 13:15", "2024-02-01 00:15:32", "1965-02-25"]
+    assert found.iloc[0].tolist() == list(map(pd.Timestamp, expected))
+    with pytest.raises(InputError, match=r"year\(born\)"):
+        count(found, "born > 1995")
+    with pytest.raises(InputError, match="dates as text"):
+        count(pd.DataFrame({"day": ["Thursday 1 Feb"]}), "day < '2024-03-01'")

@@ -272,15 +272,19 @@ def test_gaps_that_both_arms_have_get_zero_and_a_flag():
 
 
 @pytest.mark.parametrize("split", ["strata", "arms", "effect"])
-def test_a_cost_is_the_targets_own_and_is_not_learned(split):
+@pytest.mark.parametrize("cost", [Cost.formula("price"), Cost.function(lambda x, _: x.price)])
+def test_a_cost_is_the_targets_own_and_is_not_learned(split, cost):
     generator = np.random.default_rng(0)
     frame = pd.DataFrame({"x": generator.integers(3, size=1200), "treated": [0, 1] * 600})
     frame["y"] = frame.treated + generator.normal(size=1200) / 2
-    reference = Experiment(frame.assign(price=0.2), outcome="y", treatment="treated")
-    method = (
-        StratumEffects("x") if split == "strata" else ForestEffects(["x"], split, n_estimators=50)
-    )
-    method.fit(Evidence([reference]), Cost.formula("price"))
     rows = frame.assign(price=np.where(frame.index % 4, 10, 0.1))
-    for each in method, type(method).from_state(method.state()):
-        np.testing.assert_allclose(each.predict(rows).gain, 1 - rows.price, atol=0.2)
+    for reference, names in (frame, ["x"]), (frame.assign(price=0.2), ["x", "price"]):
+        method = (
+            ForestEffects(names, split, n_estimators=50)
+            if split != "strata"
+            else StratumEffects("x")
+        )
+        method.fit(Evidence([Experiment(reference, outcome="y", treatment="treated")]), cost)
+        frozen = [type(method).from_state(method.state())] if cost.columns else []
+        for each in method, *frozen:
+            np.testing.assert_allclose(each.predict(rows).gain, 1 - rows.price, atol=0.2)

@@ -111,6 +111,32 @@ def test_rules_treat_the_same_people_however_a_list_is_coded(tmp_path):
             np.testing.assert_array_equal(rule(other), found.advice[name].treat, f"{name} {way}")
 
 
+@pytest.mark.parametrize("ways", [(["bare"], "labelled"), (["labelled"], "bare")])
+def test_labels_that_one_table_has_reach_every_rule(tmp_path, ways):
+    found, _ = advised(tmp_path, *ways, trees={"ridge": COVARIATES})
+    for way in "recoded", "words":
+        other = read_table(saved(people(0), way, tmp_path))
+        for name, rule in found.rules.items():
+            np.testing.assert_array_equal(rule(other), found.advice[name].treat, f"{name} {way}")
+
+
+def test_an_experts_words_match_in_any_case():
+    rows = people(0).assign(place=lambda x: np.where(x.rural, "South", "North"))
+    rules = {"south": Rule.where("place == 'South'")}
+    rule = recommend(rules, target=Experiment(rows, **ROLES)).rules["south"]
+    mixed = rows.assign(place=rows.place.mask(rows.age > 8, rows.place.str.upper()))
+    np.testing.assert_array_equal(rule(mixed), rows.rural)
+
+
+def test_with_no_ids_renumbered_rows_cannot_slip_past_the_firewall():
+    roles, rows = {"outcome": "y", "treatment": "treated"}, people(0).drop(columns="id")
+    found = recommend({"old": Rule.where("age > 8")}, target=Experiment(rows, **roles), holdout=0.5)
+    same, kept = (found.evaluate(Experiment(x, **roles)) for x in (rows, rows.sort_values("age")))
+    assert kept.welfare["old"] == pytest.approx(same.welfare["old"])
+    with pytest.raises(InputError, match="give both tables an `id`"):
+        found.evaluate(Experiment(rows.sort_values("age", ignore_index=True), **roles))
+
+
 def test_no_pick_depends_on_the_targets_codes(tmp_path):
     first, *others = (
         advised(tmp_path, ["labelled"], way)[0] for way in ("labelled", "recoded", "words")
@@ -231,12 +257,27 @@ def test_a_label_of_two_codes_and_labels_on_text(tmp_path):
         assert Expression(where).on_table(found).tolist() == [0, 1, 1, 0]
 
 
-def test_yes_is_one_in_an_outcome_or_a_treatment():
+@pytest.mark.parametrize("words", [("Yes", "No"), ("Sí", "No"), ("1. Oui", "2. Non")])
+def test_yes_is_one_in_an_outcome_or_a_treatment(words):
     frame = people(1).assign(passed=lambda x: (x.y > 0) * 1)
     truth = double_selection(frame, outcome="passed", treatment="treated").estimate
     coded = frame.assign(passed=2 - frame.passed, treated=2 - frame.treated)
-    coded = declare(coded, labels=dict.fromkeys(["passed", "treated"], LABELS["poor"]))
+    coded = declare(coded, labels={x: dict(enumerate(words, 1)) for x in ("passed", "treated")})
     assert double_selection(coded, outcome="passed", treatment="treated").estimate == truth
+
+
+def test_an_outcome_whose_codes_may_mislead_is_refused():
+    frame, roles = people(1), {"outcome": "sex", "treatment": "treated"}
+    plain = double_selection(frame, **roles).estimate
+    for words, message, factor in (
+        (("Works", "Idle"), "which is the success", 1),
+        (("5", "20"), "other numbers", 15),
+    ):
+        labels = {"sex": dict(enumerate(words, 1))}
+        with pytest.raises(InputError, match=message):
+            double_selection(declare(frame, labels=labels), **roles)
+        found = double_selection(declare(frame, labels=labels, numbers=["sex"]), **roles)
+        assert found.estimate == pytest.approx(factor * plain)
 
 
 def test_labels_survive_parquet(tmp_path):

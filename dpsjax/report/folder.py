@@ -9,7 +9,7 @@ from typing import Any
 from dpsjax.changes import Changes, changing
 from dpsjax.files import file_stem, unused_name
 from dpsjax.report.record import CONTEXTS, FIT, RESULTS, EarlierRun, results_file
-from dpsjax.studies.rules_folder import RULES, NewRules, is_private, place_rules
+from dpsjax.studies.rules_folder import PRIVATE, RULES, NewRules, is_private, place_rules
 from evaluation import InputError
 
 EARLIER, TABLES_AND_FIGURES = "earlier", ("tables", "figures")
@@ -49,6 +49,11 @@ def publish(
         freed, notes = _clear(changes, results["command"], files, inputs)
         if rules and (moved := place_rules(changes, rules, inputs)):
             notes.append(f"The rules of an earlier run were moved to {moved}.")
+        if rules and rules.private():
+            notes.append(
+                f"Some rules need people's rows, which are in {folder / PRIVATE}. Guard that as "
+                f"you guard the data, and hand on only {folder / RULES}."
+            )
         placed = {}
         for usual, content in files.items():
             name = usual

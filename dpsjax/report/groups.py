@@ -29,7 +29,10 @@ def default_columns(study: Study, target: Context) -> Sequence[str]:
 
 
 class Groups:
-    """The first column gives a table's rows, and the others its groups of columns."""
+    """The first column gives a table's rows, and the others its groups of columns.
+
+    A cell of one or two people is left out, since it would describe them.
+    """
 
     def __init__(self, target: Context, by: Sequence[str], male: str | None) -> None:
         self.by, self._weight = by[0], target.weight
@@ -42,16 +45,21 @@ class Groups:
         cells = pd.MultiIndex.from_arrays([group, keys[0]], names=["group", self.by])
         self._cell, example = columns.distinct_rows(cells.codes, len(group))
         self._index = cells[example]
+        self._shown = np.bincount(self._cell) >= FEWEST_PEOPLE
+
+    def __bool__(self) -> bool:
+        return bool(self._shown.any())
 
     def means(self, values: Mapping[str, np.ndarray]) -> pd.DataFrame:
         means = {x: columns.cell_means(self._cell, v, self._weight) for x, v in values.items()}
-        return pd.DataFrame(means, self._index)
+        return pd.DataFrame(means, self._index)[self._shown]
 
     def rates(self, treat: np.ndarray) -> pd.DataFrame:
         """For each group: the share of its people in each row, and their rate of treatment."""
         table = self.means({"treated": treat})
         people = pd.Series(np.bincount(self._cell, self._weight), self._index)
-        table.insert(0, "share", people / people.groupby(level=0).transform("sum"))
+        shares = people / people.groupby(level=0).transform("sum")
+        table.insert(0, "share", shares.to_numpy()[self._shown])
         wide = pd.DataFrame(
             {
                 f"{group}: {name}" if group else name: part[name].droplevel(0)
@@ -76,7 +84,7 @@ class Groups:
             },
             self._index,
         )
-        table = table.dropna()
+        table = table[self._shown].dropna()
         return with_index(table if self._index.get_level_values(0).any() else table.droplevel(0))
 
 

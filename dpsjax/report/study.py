@@ -110,9 +110,12 @@ def _who_is_treated(
     )
     title = "What each method expects"
     yield Table("rules", title, table[table["rule"].isin(advice)], note, bool(findings.comparison))
-    if groups is None:
+    if not groups:
         return
-    note = "The share is of the group's people; treated is the rule's rate among them."
+    note = (
+        "The share is of the group's people; treated is the rule's rate among them. Cells of one "
+        "or two people are left out."
+    )
     for name, stem in stems.items():
         table = groups.rates(advice[name].treat)
         yield Table(f"{stem}_treated", f"{name}: treatment rates", table, note, folded=True)

@@ -114,11 +114,6 @@ def freeze(study: Study, planned: Plan, outcome: Outcome, final: bool) -> tuple[
     if study.numbered:
         record["numbered"] = fingerprints(target)
     rules, notes = NewRules(frozen.freeze(found, target, record), final), []
-    if rules.private():
-        notes.append(
-            "Some rules need people's rows, which are in the folder `private`. Guard it as you "
-            "guard the data, and hand on only `rules`."
-        )
     gaps = np.concatenate([[], *(each.treated[np.isnan(each.outcome)] for each in references)])
     if len(gaps):
         notes.append(

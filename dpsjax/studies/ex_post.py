@@ -9,14 +9,12 @@ import pandas as pd
 from dpsjax.blas import one_blas_thread
 from dpsjax.studies import frozen
 from dpsjax.studies.findings import Findings
-from dpsjax.studies.row_numbers import refuse_moved_rows
 from dpsjax.studies.study import Study
 from evaluation import Comparison, Experiment, InputError
 from evaluation.budget import NOBODY
 from evaluation.cost import is_binary
 from evaluation.encoding import Encoding
 from evaluation.recommendation import Failures, noting
-from evaluation.rule import Picks
 
 
 def check(study: Study, experiment: Experiment) -> None:
@@ -39,9 +37,7 @@ def evaluate(study: Study, rules: frozen.FrozenRules) -> Findings:
     """Judges frozen rules on today's rows of the target."""
     _refuse_changes(study, rules)
     target, advice, notes = study.experiment(rules.record["withheld"]), {}, []
-    by_id = rules.set_aside.ids or any(isinstance(x, Picks) for x in rules.rules.values())
-    if by_id and "numbered" in rules.record:
-        refuse_moved_rows(target, rules.picks.index, rules.record["numbered"])
+    rules.refuse_moved_rows(target)
     failures: Failures = {}
     for name, rule in rules.rules.items():
         target.refuse_withheld(rule.columns, f"The rule '{name}'")

@@ -13,6 +13,7 @@ import pandas as pd
 import dpsjax
 import reduced_form
 from dpsjax.files import file_stem, refuse_newer, spreadsheet_csv, strict_json
+from dpsjax.studies.row_numbers import refuse_moved_rows
 from dpsjax.studies.sealed import (
     ARRAYS,
     MANIFEST,
@@ -29,8 +30,10 @@ from dpsjax.studies.sealed import (
 from evaluation import (
     AveragedMethods,
     Caution,
+    Comparison,
     Context,
     Cost,
+    Experiment,
     InputError,
     Method,
     Recommendation,
@@ -62,6 +65,15 @@ class FrozenRules(Recommendation):
     sha256: str = ""
     picks: Any = None
     record: Any = None  # what the study file said, and which methods failed
+
+    def evaluate(self, experiment: Experiment, **options: Any) -> Comparison:
+        self.refuse_moved_rows(experiment)
+        return super().evaluate(experiment, **options)
+
+    def refuse_moved_rows(self, target: Context) -> None:
+        by_id = self.set_aside.ids or any(isinstance(x, Picks) for x in self.rules.values())
+        if by_id and "numbered" in self.record:
+            refuse_moved_rows(target, self.picks.index, self.record["numbered"])
 
 
 @dataclass(frozen=True, repr=False)

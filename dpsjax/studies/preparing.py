@@ -14,7 +14,7 @@ from evaluation.reading.options import Reading
 from evaluation.reading.tables import read
 
 FIXED_NAMES = ("age", "grade", "male", "pass_rate", "id", "treat", "treated", "untreated")
-OF_THE_FILE = {"sheet", "decimal", "encoding", "header_row", "last_row"}
+OF_THE_FILE = {"sheet", "decimal", "encoding", "header_row", "first_row", "last_row"}
 OF_COLUMNS = {"missing", "dates", "labels", "categories", "numbers"}
 
 

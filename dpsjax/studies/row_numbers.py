@@ -20,10 +20,15 @@ def fingerprints(target: Context, ids: Collection[str] | None = None) -> dict[st
 
 
 def refuse_moved_rows(target: Context, ids: Collection[str], frozen: Mapping[str, str]) -> None:
-    now = fingerprints(target, ids) if target.roles.id == ROW else {ROW: ""}
+    if target.roles.id != ROW:
+        raise InputError(
+            "The rules know people by their row numbers. In a study file name no `id`. In Python, "
+            f"number the file's rows from 1 in a column '{ROW}', and give that as `id`."
+        )
+    now = fingerprints(target, ids)
     for name in sorted(x for x in frozen.keys() & now.keys() if frozen[x] != now[x]):
         raise InputError(
             "The rules know people by their row numbers, and the target's rows have changed since "
-            f"they were frozen (in '{name}'). Restore the rows and their order, with no `id`, and "
+            f"they were frozen (in '{name}'). Restore the rows and their order, and "
             "only add columns or further rows."
         )

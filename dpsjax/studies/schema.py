@@ -19,6 +19,7 @@ class FileSettings(Settings):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     header_row: int | None = Field(default=None, gt=0)
+    first_row: int | None = Field(default=None, gt=0)
     last_row: int | None = Field(default=None, gt=0)
     missing: Codes | dict[str, Codes] = []
     dates: dict[str, str] = {}

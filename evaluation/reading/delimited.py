@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from evaluation.reading.text import read_text
 
 SEPARATORS, SAMPLE = [",", ";", "\t", "|"], 20_000
 IMPLIED_MARK = {",": ".", ";": ","}
+QUOTED_HEADER = re.compile(rb'"[^"\n]*"([,;\t |])"[^"\n]*"(?:\1"[^"\n]*")*\n')
 LONGEST_CELL = 2**31 - 1
 BLOCK = 1 << 24  # bytes, in which each row must fit
 
@@ -29,7 +31,7 @@ def read_delimited(path: Path, how: Reading) -> tuple[pd.DataFrame, str]:
     """The table, and the decimal mark that its separator implies, if any."""
     content = read_text(path, how)
     with _long_cells():
-        separator = _separator(content, how)
+        content, separator = _dialect(content, how)
         rows = _rows(_lines(content), separator)
         top = list(itertools.islice(rows, layout.TOP_ROWS + (how.header_row or 0)))
         start = layout.header_row(top, how)
@@ -53,13 +55,23 @@ def read_delimited(path: Path, how: Reading) -> tuple[pd.DataFrame, str]:
     return table, IMPLIED_MARK.get(separator, "")
 
 
-def _separator(content: bytes, how: Reading) -> str:
+def _dialect(content: bytes, how: Reading) -> tuple[bytes, str]:
+    """The separator, and the content as standard CSV has it. R's write.table departs from that."""
     first = (how.header_row or 1) - 1
     lines = list(itertools.islice(_lines(content), first, first + layout.TOP_ROWS))
     lines = [x for x in lines if len(x) <= SAMPLE] or [x[:SAMPLE] for x in lines]
     enough = max(sum(size <= SAMPLE for size in itertools.accumulate(map(len, lines))), 10)
     dialect = clevercsv.Detector().detect("".join(lines[:enough]), SEPARATORS)
-    return (dialect and dialect.delimiter) or ","
+    if dialect and dialect.escapechar == "\\":
+        content = content.replace(b'\\"', b'""')
+    quoted = QUOTED_HEADER.match(content)
+    if not quoted:
+        return content, (dialect and dialect.delimiter) or ","
+    separator = quoted[1].decode()
+    widths = {len(row) for row in itertools.islice(_rows(_lines(content), separator), 1, 3)}
+    if widths == {quoted[0].count(b'"') // 2 + 1} and content[quoted.end()] == ord('"'):
+        content = b'"row_names"' + quoted[1] + content
+    return content, separator
 
 
 def _cells(content: bytes, separator: str, width: int) -> tuple[pd.DataFrame, pd.Series]:
@@ -71,10 +83,13 @@ def _cells(content: bytes, separator: str, width: int) -> tuple[pd.DataFrame, pd
         return "skip"
 
     names = list(map(str, range(width)))
+    # Where all text is quoted, as R writes it, a bare NA is a gap and "NA" is a word.
+    quotes_text = bool(QUOTED_HEADER.match(content) and re.search(rb'\n[^\n]*"', content[:SAMPLE]))
     as_text = pyarrow.csv.ConvertOptions(
         column_types=dict.fromkeys(names, pa.large_string()),
-        null_values=[""],
+        null_values=["", "NA"] if quotes_text else [""],
         strings_can_be_null=True,
+        quoted_strings_can_be_null=not quotes_text,
     )
 
     def parsed(handler: Any, block: int) -> Any:
@@ -94,6 +109,8 @@ def _cells(content: bytes, separator: str, width: int) -> tuple[pd.DataFrame, pd
         table = parsed(put_aside, BLOCK)
     cells = table.to_pandas().set_axis(range(width), axis=1)
     cells.index = pd.RangeIndex(1, len(cells) + len(ragged) + 1).difference(list(ragged))
+    if quotes_text and b'""' in content:
+        cells = cells.mask(cells == "")
     if b'"' in content and b' "' in content:  # quotes after a space are still quotes
         cells = cells.apply(lambda x: x.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
     if ragged:

@@ -13,6 +13,7 @@ from evaluation.reading.options import Reading
 from evaluation.reading.totals import labelled_totals
 from evaluation.reading.values import MISSING
 
+MOST_HEADERS = 3
 TOP_ROWS = 100  # among which the header must be
 
 
@@ -44,6 +45,9 @@ def table_under(cells: pd.DataFrame, start: int, how: Reading) -> pd.DataFrame:
     names = [as_text(cell) for cell in cells.iloc[start]]
     how.left_out(cells[:start].dropna(how="all").index, "standing above the header")
     body = cells[start + 1 :]
+    if how.first_row is not None:
+        how.left_out(body.loc[: how.first_row - 1].index, "standing before first_row")
+        body = body.loc[how.first_row :]
     if how.last_row is not None:
         how.left_out(body.loc[how.last_row + 1 :].dropna(how="all").index, "following last_row")
         body = body.loc[: how.last_row]
@@ -52,8 +56,11 @@ def table_under(cells: pd.DataFrame, start: int, how: Reading) -> pd.DataFrame:
     if how.last_row is None:
         body = _without(body, _notes(body), "a note under the table", how)
         body = _without(body, labelled_totals(body), "a total or an average", how)
-    if len(body) > 2 and _is_second_header(body[:TOP_ROWS]):
-        raise InputError(f"Row {body.index[0]} holds units or a second header. Delete it.")
+    if how.first_row is None and (more := _further_headers(body[:TOP_ROWS])):
+        raise InputError(
+            f"Row {body.index[0]} holds units or a second header. Say where the data start: "
+            f"first_row = {body.index[more]}, or {body.index[0]} if it is data."
+        )
     kept = [at for at, name in enumerate(names) if name or body[at].notna().any()]
     body = body if len(kept) == len(names) else body[kept]
     return body.set_axis([names[at] or f"column_{at + 1}" for at in kept], axis=1)
@@ -97,8 +104,8 @@ def _notes(body: pd.DataFrame) -> pd.Index:
     return body.index[end:]
 
 
-def _is_second_header(top: pd.DataFrame) -> bool:
-    """A first row with no numbers, and words above columns of numbers."""
+def _further_headers(top: pd.DataFrame) -> int:
+    """How many first rows have no numbers, and words above columns of numbers."""
 
     def is_number(cell: Any) -> bool:
         return bool(re.fullmatch(r"[-+]?[\d.,]+", as_text(cell)))
@@ -106,11 +113,13 @@ def _is_second_header(top: pd.DataFrame) -> bool:
     def known(cells: pd.Series) -> pd.Series:
         return cells[~cells.isin(MISSING)].dropna()
 
-    first = known(top.iloc[0])
-    if any(map(is_number, first)):
-        return False
-    below = (known(top[at].iloc[1:]) for at in first.index)
-    return any(len(each) and all(map(is_number, each)) for each in below)
+    count = 0
+    while count < min(MOST_HEADERS, len(top) - 2):
+        if any(map(is_number, known(top.iloc[count]))):
+            break
+        count += 1
+    below = (known(top[at].iloc[count:]) for at in (known(top.iloc[0]).index if count else ()))
+    return count if any(len(each) and all(map(is_number, each)) for each in below) else 0
 
 
 def as_text(cell: Any) -> str:

@@ -51,6 +51,11 @@ def with_meanings(
         known = Labels.found_on(frame[name], words) if given.get(name) else known
         if name in how.categories:
             known = (known or Labels({})).covering(labels.keys(frame[name].drop_duplicates()))
+        elif name in how.numbers and known and missing_codes.labelled_numbers(known):
+            frame[name], known = (
+                pd.to_numeric(pd.Series(labels.keys(frame[name]), frame.index).map(known.words)),
+                None,
+            )
         elif name in how.numbers and known:
             known = Labels(known.words, categorical=False)
         found[name] = known

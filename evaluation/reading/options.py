@@ -31,6 +31,7 @@ class Reading:
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     header_row: int | None = None
+    first_row: int | None = None
     last_row: int | None = None
     missing: Missing = ()
     dates: Mapping[str, str] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from evaluation.reading.options import Missing, Reading, ReadingWarning, refuse_
 from evaluation.reading.r_files import R_FILES, read_r
 from evaluation.reading.sheets import WORKBOOKS, read_sheet
 from evaluation.reading.stored import READERS, Stored
-from evaluation.reading.totals import summed_rows
+from evaluation.reading.totals import subtotals, summed_rows
 from evaluation.reading.values import converted, narrowed
 
 LONGEST_TIME = 9e12  # seconds that a count of microseconds can hold
@@ -34,6 +34,7 @@ def read_table(
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     header_row: int | None = None,
+    first_row: int | None = None,
     last_row: int | None = None,
     missing: Missing = (),
     dates: Mapping[str, str] | None = None,
@@ -51,7 +52,17 @@ def read_table(
     left out, such as a total.
     """
     how = Reading(
-        *(as_names(names), as_names(ids), (), sheet, decimal, encoding, header_row, last_row),
+        *(
+            as_names(names),
+            as_names(ids),
+            (),
+            sheet,
+            decimal,
+            encoding,
+            header_row,
+            first_row,
+            last_row,
+        ),
         *(missing, dates or {}, labels or {}, as_names(categories), as_names(numbers)),
     )
     frame = read(Path(path), how)
@@ -94,15 +105,22 @@ def read(path: Path, how: Reading, hints: Collection[str] = ()) -> pd.DataFrame:
 
 def _of_cells(cells: pd.DataFrame, mark: str, how: Reading) -> pd.DataFrame:
     frame = converted(cells, how, mark)
-    if how.last_row is None and len(totals := summed_rows(frame)):
-        how.left_out(totals, "a total or an average")
-        frame = converted(cells.drop(totals), how, mark)
+    for summing in subtotals, summed_rows:
+        if how.last_row is None and len(totals := summing(frame)):
+            how.left_out(totals, "a total or an average")
+            frame = converted(cells := cells.drop(totals), how, mark)
+    for name, values in frame.items():
+        if values.dtype == "str" and how.uses(str(name)) and (count := (values == "NA").sum()):
+            how.notes.append(
+                f"Column '{name}' holds NA in {count:,} rows, which is read as a word like its "
+                'others. If it is a gap, give missing = ["NA"].'
+            )
     return layout.without_blank_rows(frame, how)
 
 
 def _of_stored(stored: Stored, names: list[str], how: Reading) -> tuple[pd.DataFrame, Any]:
     refuse_large(*stored.frame.shape)
-    for key in (x for x in ("header_row", "last_row") if getattr(how, x) is not None):
+    for key in (x for x in ("header_row", "first_row", "last_row") if getattr(how, x) is not None):
         raise InputError(f"`{key}` is for text files and workbooks. Select rows with `where`.")
     columns, found = {}, {}
     for name, (own, values) in zip(names, stored.frame.items(), strict=True):

@@ -10,6 +10,9 @@ from evaluation.reading.values import MISSING, has_letters
 
 TOTAL = r" *(?:(?:.* )?(?:sub-?)?totals?|total (?:general|geral|général)|sum) *:? *"
 SUMMARY = rf"{TOTAL}| *(?:mean|average) *:? *"
+FURTHER = (
+    r"(?i)(n|count|obs\w*|sd|se|st(an)?d(ard)?\.? ?(dev|err)\w*\.?|min\w*|max\w*|median|var\w*)"
+)
 NUMBER = r" *[-+]?[\d.,]+ *"
 FOOT = 6  # the last rows, among which a total need not say that it is one
 FEWEST_TERMS = 5  # of a sum that no row equals by chance
@@ -27,6 +30,9 @@ def labelled_totals(cells: pd.DataFrame) -> pd.Index:
         if not len(rows := text.index):
             continue
         gaps = cells.isna()
+        after = column.loc[rows[-1] :][1:].astype("str")
+        if len(after) <= FOOT and after.str.fullmatch(FURTHER).all():  # Mean, and then SD and N
+            rows = rows.union(after.index)
         others = column.drop(rows).dropna().astype("str")
         others = others[~others.isin(MISSING)]
         among_numbers = others.str.fullmatch(NUMBER).all() and len(others) > len(rows)
@@ -36,6 +42,27 @@ def labelled_totals(cells: pd.DataFrame) -> pd.Index:
         if among_numbers or (says_total and opens and lacking):
             found = found.union(rows)
     return found
+
+
+def subtotals(table: pd.DataFrame) -> pd.Index:
+    """Rows such as "Total North", that hold the sum of those since the last such row."""
+    numbers = table.select_dtypes("number")
+    for _, column in table.items():
+        if column.dtype != "str" or numbers.empty:
+            continue
+        words = pd.Series(column.unique())
+        marked = column.isin(words[words.str.contains("total", case=False)]).to_numpy()
+        if not 0 < marked.sum() <= len(table) / 3:
+            continue
+        block: np.ndarray = np.cumsum(marked) - marked
+        sums = numbers[~marked].astype(float).groupby(block[~marked]).sum()
+        sums = sums.reindex(range(marked.sum())).fillna(sums.sum())  # a grand total has no block
+        said = numbers[marked].to_numpy(dtype=float, na_value=np.nan)
+        largest = numbers[~marked].abs().max().to_numpy(dtype=float)
+        matches = np.isclose(said, sums, rtol=1e-3).all(axis=0)
+        if (matches & (np.abs(said) > largest).any(axis=0)).any():
+            return table.index[marked]
+    return table.index[:0]
 
 
 def summed_rows(table: pd.DataFrame) -> pd.Index:
@@ -61,7 +88,10 @@ def summed_rows(table: pd.DataFrame) -> pd.Index:
         if (
             (beyond_chance.any() and (odd or all_match))
             or (all_match and (word or (odd and fractions)))
-            or (found and (odd or word))
+            or (
+                found
+                and (odd or word or re.fullmatch(FURTHER, str(table.iloc[at].dropna().iloc[0])))
+            )
         ):
             found.append(row)
         elif word and at == len(table) - 1:

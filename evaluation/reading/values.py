@@ -19,6 +19,7 @@ MISSING = [*NOTHING, "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null"]
 MISSING_NUMBER = r"\.[a-z]|(?i:na|n/a|n\.a\.|nan|null|#null!)"  # the first are Stata's
 PLAIN_INTEGER = r"0|-?[1-9]\d{0,17}"
 NOT_A_QUANTITY = r"0\d+|-?\d{19,}"
+ROUNDED = r"[1-9][.,][0-9]{1,6}E\+(?:1[1-9]|[2-9][0-9])"
 DOTTED_CODE = r"\d+\.(?:0|[1-9]\d*)"
 OTHER = {".": ",", ",": "."}
 ASIDES = "[$€£¥ \t\u00a0\u202f'\u2019]"  # currencies, and spaces or apostrophes between thousands
@@ -63,7 +64,7 @@ class _Text:
 
     def as_answers(self) -> pd.Series | None:
         words = self.known[: 4 * len(YES_OR_NO) + 1].str.casefold()
-        if len(words) and words.isin(YES_OR_NO).all() and set(words) not in ({"n"}, {"y"}):
+        if len(words) and words.isin(YES_OR_NO).all() and set(words) not in ({"n"}, {"y"}, {"si"}):
             return words.map(YES_OR_NO)
         return None
 
@@ -111,8 +112,14 @@ def converted(frame: pd.DataFrame, how: Reading, implied: str | None) -> pd.Data
     numeric = [] if implied is None else [each for each in numeric if len(each.marks) == 1]
     shown |= {mark for each in numeric for mark in each.marks}
     grouped = any(each.bare.str.contains(r"\.\d{3}[.,]").any() for each in numeric)
-    labelled, doubts = {}, {}
+    labelled, doubts, lists = {}, {}, []
     for name, each in texts.items():
+        if name in {*how.ids, *how.groups}:
+            for rounded in each.known[each.known.str.fullmatch(ROUNDED)][:1]:
+                raise InputError(
+                    f"Column '{name}' holds {rounded}, an id whose last digits a spreadsheet has "
+                    "rounded away. Export it again, with that column as text."
+                )
         as_written = name in how.ids or name in how.categories
         wanted = name in how.numbers or (implied is not None and not as_written)
         if name in how.dates:
@@ -125,6 +132,13 @@ def converted(frame: pd.DataFrame, how: Reading, implied: str | None) -> pd.Data
             values = each.as_text() if implied is None else each.as_id()
         elif not each.marks:
             values = dates.parsed(each.known)
+        elif each.marks == {","} and "." in shown and not how.decimal and name not in how.numbers:
+            values = None
+            lists.append(name)
+            doubts[name] = (
+                f"{each.bare[each.bare.str.contains(',')].iloc[0]} may be a list, since other "
+                "columns have decimal points. List the column under `categories` or `numbers`."
+            )
         elif mark := how.decimal or _mark(each, shown, implied or "", grouped):
             values = each.as_numbers(mark, name in how.groups) if mark in each.marks else None
             if values is None:
@@ -139,7 +153,7 @@ def converted(frame: pd.DataFrame, how: Reading, implied: str | None) -> pd.Data
         if values is None:
             values = each.known if dates.look_like_dates(each.known) else each.as_text()
         found[name] = narrowed(each.column(values), name in how.ids).set_axis(frame.index)
-    for name in filter(how.uses, doubts):
+    for name in (x for x in doubts if how.uses(x) and (how.names or x not in lists)):
         raise InputError(f"In column '{name}', {doubts[name]}")
     table = value_labels.with_labels(pd.DataFrame(found, frame.index, copy=False), labelled)
     marks = {x: missing_codes.Doubt([], f"In column '{{name}}', {y}") for x, y in doubts.items()}
