@@ -9,7 +9,7 @@ import pandas as pd
 
 from evaluation import dates, missing_codes
 from evaluation.errors import InputError, shortlist, suggestion
-from evaluation.value_labels import YES_OR_NO
+from evaluation.value_labels import YES_OR_NO, answers
 
 COLLINEAR = 1e-7  # the share of a column's length that the others must leave
 
@@ -90,7 +90,8 @@ def numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def binary_with_gaps(frame: pd.DataFrame, name: str) -> np.ndarray:
-    values = numbers_with_gaps(frame, name)
+    values = answers(column(frame, name))
+    values = numbers_with_gaps(frame, name) if values is None else values
     wrong = ~np.isnan(values) & (values != 0) & (values != 1)
     refuse_rows(frame, wrong, f"Column '{name}' is neither 0 nor 1", "Recode it as 0 and 1.")
     return values

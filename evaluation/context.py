@@ -68,7 +68,7 @@ class Context:
             frame = missing_codes.marked(frame, frame.columns)
         if frequency:
             frame = _repeated(frame, frequency, id)
-        self.frame = frame = roster.joined(frame, id) if roster else frame.copy()
+        self.frame = frame = roster.coded_as(frame).joined(frame, id) if roster else frame.copy()
         strata, after = as_names(strata), dict.fromkeys(as_names(after_treatment), AFFECTED)
         after |= after_treatment if isinstance(after_treatment, dict) else {}
         after |= {EARNERS: "holds earnings"} if EARNERS in frame else {}

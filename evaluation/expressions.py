@@ -254,7 +254,10 @@ class _OnTable(_OnArrays):
         doubted = missing_codes.doubted(given)
         if doubted is not None:
             others = found[~doubted & ~np.isnan(found)]
-            if given.dtype.kind != "O" and not np.isin(found[doubted], others).all():
+            if not len(others):  # the doubt is about every value, as when labels are other numbers
+                if not (isinstance(right, ast.Constant) and isinstance(right.value, str)):
+                    self.as_numbers.add(left.id)
+            elif given.dtype.kind != "O" and not np.isin(found[doubted], others).all():
                 self.guarded.add(left.id)
             elif test not in (operator.eq, operator.ne):
                 self.as_numbers.add(left.id)

@@ -12,7 +12,7 @@ from evaluation.errors import InputError, shortlist
 
 KEY = "doubts"  # in a table's `attrs`
 FEWEST_OTHERS = 10  # rows, by which to judge that a code lies far outside them
-WIDE = 50  # a column that reaches this, and is otherwise never negative, is an amount
+SCALE, AMOUNT = 12, 1000  # the highest point of a scale, and the least reach of an amount
 FAR = 2  # times the range of the other values
 CODE = re.compile(r"[789]|9+[5-9]|8{2,}|7{2,}|6{2,}|5{2,}")
 NON_ANSWER = re.compile(
@@ -100,7 +100,8 @@ def _doubt(values: pd.Series) -> Doubt | None:
         codes,
         f"Column '{{name}}' holds {shortlist(shown)}, which seems to stand for no answer and must "
         f"not be used as a number. If it does, give missing = {{ {{name}} = [{', '.join(keys)}] }} "
-        f"(or --missing {{name}}={','.join(keys)}). If it is a real value, give an empty list.",
+        f"(or --missing {{name}}={','.join(keys)}). If it is a real value, give an empty "
+        "list (or --missing {name}=).",
     )
 
 
@@ -115,6 +116,7 @@ def _is_no_answer(code: str, word: str, known: value_labels.Labels) -> bool:
 def _outlying(numbers: np.ndarray) -> list[float]:
     """Codes at either end of the column that lie far from all of its other values."""
     ends: list[float] = []
+    whole = numbers
     while len(numbers):
         low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
         more = {float(x) for x in (low, high) if _looks_like_a_code(x) and (x < 0) == (x == low)}
@@ -127,21 +129,32 @@ def _outlying(numbers: np.ndarray) -> list[float]:
     others = numbers[~np.isnan(numbers)]
     if len(others) < FEWEST_OTHERS or not np.ptp(others):
         return []
+    distinct = np.unique(others[:1000])
+    if np.mean([np.format_float_positional(x, trim="-").endswith("9") for x in distinct]) > 0.5:
+        return []  # prices
     # A real value may look like a code too, as a score of 99 does beside the code 999.
     low, high = float(others.min()), float(others.max())
-    found, least = [], low
+    found = []
     for code in sorted(ends, key=abs):
         gap, reach = max(low - code, code - high), FAR * (high - low)
         if 0 < code < 10:  # a real count often is one of these
             reach = 0 if (high - low <= 1 and not (others % 1).any()) else np.inf
-        # A real -1 lies next to 0, in a column of few values.
-        apart = high > WIDE or (least > 0 and not (others % 1).any())
-        negative = code < 0 <= least and (apart or (code <= -7 and code < low - 3))
+        negative = code < 0 <= low and (code < -10 or _is_no_tail(code, whole, others))
         if (gap > reach and gap >= 5) or negative:
             found.append(code)
         else:
             low, high = min(low, code), max(high, code)
     return found
+
+
+def _is_no_tail(code: float, numbers: np.ndarray, others: np.ndarray) -> bool:
+    """For -1 to -9 in a column that is otherwise never negative, as profits may nearly be."""
+    if others.max() > AMOUNT:
+        return True
+    if others.max() <= SCALE and not (others % 1).any():  # a real -1 lies next to 0
+        return bool(others.min() - code > (1 if others.min() > 0 else 5))
+    nearby = np.count_nonzero((others > 0) & (others <= others.min() + 10)) / 10
+    return bool(np.count_nonzero(numbers == code) >= max(5, 2 * nearby))
 
 
 def _looks_like_a_code(value: float) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from evaluation import columns, labels
 from evaluation.errors import InputError, shortlist
+from evaluation.value_labels import Codebook
 
 # The columns that a roster adds. The last two hold a tuple for each member.
 INDUSTRY, PROVINCE, LOCALITY = "roster industry", "roster province", "roster locality"
@@ -43,6 +44,7 @@ class Roster:
         self._frame, self._hide_industries = frame, hide_industries
         self._names = {"household": household, "age": age, "male": male}
         self._places = {"province": province, "locality": locality}
+        self._given: dict[str, Any] = {"earnings": earnings, "industry": industry, **self._places}
         members = pd.DataFrame(
             {
                 "household": labels.keys(columns.complete(frame, household)),
@@ -57,6 +59,15 @@ class Roster:
         )
         members = members.sort_values(list(members.columns))  # whatever the file's order
         self._members = members.assign(member=members.groupby("household").cumcount())
+
+    def coded_as(self, people: pd.DataFrame) -> "Roster":
+        """With the labelled columns that they share in the people's codes."""
+        shared = [x for x in (*self._names.values(), *self._given.values()) if x in people]
+        codebook = Codebook.of(people, names=shared)
+        if not codebook:
+            return self
+        frame = codebook.recoded(self._frame, [self._names["male"]])
+        return Roster(frame, **self._names, **self._given, hide_industries=self._hide_industries)
 
     @property
     def earners(self) -> pd.DataFrame:

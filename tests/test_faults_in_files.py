@@ -515,3 +515,17 @@ def test_dates_from_survey_tools(tmp_path):
         count(found, "born > 1995")
     with pytest.raises(InputError, match="dates as text"):
         count(pd.DataFrame({"day": ["Thursday 1 Feb"]}), "day < '2024-03-01'")
+
+
+def test_real_values_and_rows_raise_no_false_alarm(tmp_path):
+    generator = np.random.default_rng(0)
+    columns = {f"profit{n}": generator.normal(50, 22, 300).round() for n in range(100)}
+    columns["price"] = generator.choice([4.99, 9.99, 19.99, 99.99], 300)
+    assert not declare(pd.DataFrame(columns)).attrs["doubts"]
+    for content, rows in (
+        ("name,y\nAna Diaz,1\nLuis de Leon,2\nEva Sol,4\nJuan Paz,\n", 4),
+        ("maize,beans\nmaize,\n,beans\nmaize,beans\n", 3),
+    ):
+        assert len(read_table(written(tmp_path, content))) == rows
+    pd.DataFrame({"id": [1, 2, 4], "crops": ["1,2", "1,3", "2,3"]}).to_excel(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx").crops.tolist() == ["1,2", "1,3", "2,3"]

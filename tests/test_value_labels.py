@@ -11,12 +11,14 @@ from sklearn.linear_model import Ridge
 
 import dpsjax
 from evaluation import (
+    Context,
     Cost,
     Evidence,
     Experiment,
     Expression,
     InputError,
     Method,
+    Roster,
     Rule,
     best_tree,
     declare,
@@ -278,6 +280,23 @@ def test_an_outcome_whose_codes_may_mislead_is_refused():
             double_selection(declare(frame, labels=labels), **roles)
         found = double_selection(declare(frame, labels=labels, numbers=["sex"]), **roles)
         assert found.estimate == pytest.approx(factor * plain)
+
+
+def test_a_number_that_is_both_a_code_and_a_label_is_refused():
+    frame = declare(people(1), labels={"sex": {1: "0", 2: "1"}})
+    with pytest.raises(InputError, match="other numbers than the codes"):
+        Expression("sex == 1").on_table(frame)
+    assert Expression("sex == '1'").on_table(frame).tolist() == (frame.sex == 2).tolist()
+
+
+def test_a_roster_is_matched_by_label():
+    members = pd.DataFrame({"home": [1, 1], "age": [9, 40], "male": [0, 1], "earnings": [0, 50]})
+    child = declare(members[:1], labels={"male": {0: "Female", 1: "Male"}})
+    flipped = declare(members.assign(male=[1, 0]), labels={"male": {0: "Male", 1: "Female"}})
+    plain, matched = (
+        Context(child, roster=Roster(x, household="home")).frame for x in (members, flipped)
+    )
+    assert matched["roster others"].tolist() == plain["roster others"].tolist() == [((40, 1, ""),)]
 
 
 def test_labels_survive_parquet(tmp_path):

@@ -88,8 +88,11 @@ def _repeated_headers(body: pd.DataFrame, names: list[str]) -> pd.Index:
         # The first cell of a joined file may follow its byte-order mark.
         same = [as_text(cell).lstrip("\ufeff").strip('"') == names[at] for cell in cells]
         if not len(rows := cells.index[np.array(same, dtype=bool)]):
-            break
-    return rows
+            return rows
+    # Tick boxes that hold their own names do so in other rows too.
+    others = body.drop(rows)
+    own = (others[at].eq(name).any() for at, name in enumerate(names) if name)
+    return rows[:0] if all(own) else rows
 
 
 def _notes(body: pd.DataFrame) -> pd.Index:
@@ -98,10 +101,18 @@ def _notes(body: pd.DataFrame) -> pd.Index:
     while end and body.shape[1] > 1 and (row := body.iloc[end - 1].dropna()).size == 1:
         text = as_text(row.iloc[0])
         apart = end > 1 and body.index[end - 1] > body.index[end - 2] + 1
-        if not (re.search(r"[^\W\d]", text) and (apart or " " in text)):
+        if not (re.search(r"[^\W\d]", text) and (apart or _is_sentence(text, body[row.index[0]]))):
             break
         end -= 1
     return body.index[end:]
+
+
+def _is_sentence(text: str, column: pd.Series) -> bool:
+    """And not just one more name in a column of names."""
+    longest = max(
+        len(as_text(cell).split()) for cell in column[: min(TOP_ROWS, len(column) // 2 + 1)]
+    )
+    return " " in text and (len(text.split()) > longest + (longest > 1) or ":" in text)
 
 
 def _further_headers(top: pd.DataFrame) -> int:

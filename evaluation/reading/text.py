@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from bs4.dammit import UnicodeDammit
-
 from evaluation.errors import InputError
 from evaluation.reading.options import Reading, refuse_large
 
@@ -18,7 +16,9 @@ BLOCK, KEPT_BLOCKS = 1 << 24, 32
 ENCODINGS = ["utf-8", "windows-1252"]  # in this order, after any byte-order mark
 
 
-def decoded(content: bytes) -> UnicodeDammit:
+def decoded(content: bytes) -> Any:
+    from bs4.dammit import UnicodeDammit  # plain ASCII need not wait for it
+
     return UnicodeDammit(content, user_encodings=ENCODINGS)
 
 

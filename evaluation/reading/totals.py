@@ -81,7 +81,7 @@ def summed_rows(table: pd.DataFrame) -> pd.Index:
         known, row = np.isfinite(values), table.index[at]
         with np.errstate(all="ignore"):
             is_sum, is_mean = _shown_as(values, total), _shown_as(values, total / count)
-            fractions = (values % 1 > 0).any()
+            fractions = (values * 10 % 1 > 1e-9).any() or (values % 1 > 0).sum() > 1
         beyond_chance = is_sum & (terms >= FEWEST_TERMS) & (np.abs(values) > largest)
         all_match = known.any() and (is_sum | is_mean)[known].all()
         word = _summary_word(table, at)

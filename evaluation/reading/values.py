@@ -58,6 +58,12 @@ class _Text:
     def doubtful(self) -> pd.Series:
         return self.bare[self.bare.str.contains("[.,]")] if len(self.marks) == 2 else self.bare[:0]
 
+    def ascends(self) -> bool:
+        """As the options in answers to a question of multiple choice do: 1,2 and 2,4."""
+        pairs = self.bare[self.bare.str.contains(",")]
+        rising = pairs.str.fullmatch("[0-9],[0-9]") & (pairs.str[0] < pairs.str[-1])
+        return bool(len(pairs) > 2 and rising.all())
+
     def as_text(self) -> pd.Series:
         """Gaps that are spelled out are gaps among digits, and words among words."""
         return self.known if self.marks else self.text
@@ -132,12 +138,17 @@ def converted(frame: pd.DataFrame, how: Reading, implied: str | None) -> pd.Data
             values = each.as_text() if implied is None else each.as_id()
         elif not each.marks:
             values = dates.parsed(each.known)
-        elif each.marks == {","} and "." in shown and not how.decimal and name not in how.numbers:
+        elif (
+            each.marks == {","}
+            and ("." in shown or each.ascends())
+            and not how.decimal
+            and name not in how.numbers
+        ):
             values = None
             lists.append(name)
             doubts[name] = (
-                f"{each.bare[each.bare.str.contains(',')].iloc[0]} may be a list, since other "
-                "columns have decimal points. List the column under `categories` or `numbers`."
+                f"{each.bare[each.bare.str.contains(',')].iloc[0]} may be a list, or "
+                "a number. List the column under `categories` or `numbers`."
             )
         elif mark := how.decimal or _mark(each, shown, implied or "", grouped):
             values = each.as_numbers(mark, name in how.groups) if mark in each.marks else None
