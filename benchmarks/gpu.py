@@ -17,7 +17,7 @@ import dpsjax
 from benchmarks import kernel, progresa
 from benchmarks.speed import distinct_children, our_step, plain_step, show
 from benchmarks.timing import medians, timed
-from dpsjax.engine import tiles
+from dpsjax.layout import tiles
 
 
 def beside_plain(total):

@@ -17,7 +17,6 @@ import numpy as np
 import dpsjax
 from benchmarks import progresa
 from dpsjax.schooling import simulated
-from dpsjax.schooling.fit import DEFAULT_PRIOR
 
 CHILDREN = 10_000
 
@@ -30,7 +29,7 @@ def setting(truth):
     turn = np.random.default_rng(0).permutation(everyone["village"].max() + 1)
     order = np.argsort(turn[everyone["village"]], kind="stable")
     with tempfile.TemporaryDirectory() as directory:
-        return progresa.problem(directory).schooling, everyone.iloc[order[:CHILDREN]]
+        return progresa.problem(directory).specification, everyone.iloc[order[:CHILDREN]]
 
 
 def true_values(truth):
@@ -54,7 +53,7 @@ def main():
     )
     parser.add_argument("--draws", type=int, default=300)
     parser.add_argument("--first", type=int, default=1)
-    parser.add_argument("--priors", nargs="+", default=[str(DEFAULT_PRIOR)])
+    parser.add_argument("--priors", nargs="+", default=[str(dpsjax.SchoolingModel.default_prior)])
     parser.add_argument("--truths", nargs="+", default=["demo", "progresa"])
     parser.add_argument("--scheduler", help="a Dask scheduler's address")
     options = parser.parse_args()

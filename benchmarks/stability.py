@@ -23,7 +23,7 @@ def show(label, fit):
 
 
 def in_thousands(problem):
-    settings, frame = problem.schooling.settings, problem.frame
+    settings, frame = problem.specification.settings, problem.frame
     grant = {
         sex: {grade: pesos / 1000 for grade, pesos in getattr(settings.grant, sex).items()}
         for sex in ("boys", "girls")

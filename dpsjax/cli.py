@@ -15,12 +15,12 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from dpsjax import __version__
-from dpsjax.compiled_code import keeping_compiled_code
+from dpsjax.runtime.compiled_code import keeping_compiled_code
 from evaluation.errors import InputError
 
 METHOD_FAILED, USER_ERROR, INTERRUPTED = 1, 2, 130
 RESULTS = Path("results")
-# These libraries read their number of threads once, and `dpsjax.blas` cannot limit them later.
+# These libraries read their number of threads once, and `runtime.blas` cannot limit them later.
 ONE_THREAD = {"MKL_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
 
 

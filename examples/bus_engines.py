@@ -25,10 +25,8 @@ def bus_model(step_shares):
 
     def moves(s, p):
         def drive(start):
-            steps = enumerate(step_shares)
-            return [
-                (share, {"mileage_bin": jnp.minimum(start + n, BINS - 1)}) for n, share in steps
-            ]
+            reached = jnp.minimum(start + np.arange(len(step_shares)), BINS - 1)
+            return [(s.tables["step_shares"], {"mileage_bin": reached})]
 
         return {"keep": drive(s.mileage_bin), "replace": drive(0)}
 
@@ -40,15 +38,29 @@ def bus_model(step_shares):
         parameters={"RC": Parameter(start=10, lower=0), "theta": Parameter(start=2)},
         discount=0.9999,
         periods=None,
+        tables={"step_shares": np.asarray(step_shares)},
     )
+
+
+class Buses(dpsjax.Specification):
+    """The shares of the monthly steps are a first stage, which each bootstrap draw repeats."""
+
+    def declare(self, frame, weights):
+        counts = np.bincount(frame["bins_added"], weights)
+        return bus_model(counts / counts.sum())
+
+    def state(self, model):
+        return dict(model.tables)
+
+    @classmethod
+    def from_state(cls, state):
+        return cls(), bus_model(state["step_shares"])
 
 
 def estimate(buses, **settings):
     """The fit, and the log-likelihood of the steps. Rust's errors take the rows as independent."""
-    counts = np.bincount(buses["bins_added"])
-    shares = counts / counts.sum()
-    problem = dpsjax.Problem(bus_model(shares), buses, choice="replaced", errors="outer_product")
-    return problem.fit(**settings), np.log(shares[buses["bins_added"]]).sum()
+    fit = dpsjax.Problem(Buses(), buses, choice="replaced", errors="outer_product").fit(**settings)
+    return fit, np.log(fit.model.tables["step_shares"][buses["bins_added"]]).sum()
 
 
 def simulated():

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 import dpsjax
-from dpsjax.engine import batching, devices, likelihood
 from dpsjax.report.output import describe_run
+from dpsjax.runtime import batching, devices
+from dpsjax.solver import solver
 from tests import careers, logit
 
 SMALL_TILES = devices.Sizes(1200, 4, 0)
@@ -38,7 +39,7 @@ def in_batches():
 
 
 def sharded():
-    likelihood.sizes_for_device = lambda: SMALL_TILES
+    solver.sizes_for_device = lambda: SMALL_TILES
     used, found = in_many_tiles()
     found["device"] = describe_run("fit", 0, [], False)["device"]
     found["shards"] = [x.device.id for x in used.runner.tiles[0].choice.addressable_shards]

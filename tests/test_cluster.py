@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dpsjax
-from dpsjax.engine import cluster
+from dpsjax.runtime import cluster
 from dpsjax.studies.demo.files import write_demo
 from tests import logit
 from tests.commands import results, run

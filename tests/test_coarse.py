@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import dpsjax
-from dpsjax.engine import coarse
-from dpsjax.engine.sample import read_sample
+from dpsjax.layout import coarse
+from dpsjax.layout.sample import read_sample
 from tests import logit
 
 

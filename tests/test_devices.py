@@ -13,8 +13,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpsjax
-from dpsjax.engine import batching, kernels, likelihood, threads
-from dpsjax.engine.compiler import on_cpu
+from dpsjax.runtime import batching, threads
+from dpsjax.runtime.compiler import on_cpu
+from dpsjax.solver import kernels, solver
 from tests import careers, devices
 
 
@@ -27,7 +28,7 @@ def test_people_are_sharded_with_no_change_of_results(monkeypatch):
     found = elsewhere("sharded", 3)
     assert (found["shards"], found["device"]) == ([0, 1, 2], "3 x cpu")
     assert found["tiles"] > 3 and found["tiles"] % 3, "the last call should be padded"
-    monkeypatch.setattr(likelihood, "sizes_for_device", lambda: devices.SMALL_TILES)
+    monkeypatch.setattr(solver, "sizes_for_device", lambda: devices.SMALL_TILES)
     for name, expected in devices.in_many_tiles()[1].items():
         assert_allclose(found[name], expected, rtol=1e-10 if on_cpu() else 1e-5, err_msg=name)
 
@@ -42,7 +43,7 @@ def test_batches_and_a_gpus_tiles_change_nothing():
 def test_each_gpu_gets_as_many_tiles(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_device_count", lambda: 4)
-    count = likelihood.sizes_for_device().tile_count
+    count = solver.sizes_for_device().tile_count
     assert [count(work, 10**6) for work in (10**6, 10**8, 10**9)] == [1, 4, 8]
 
 
@@ -60,7 +61,7 @@ def test_the_likelihood_lowers_for_cuda():
 def test_an_error_in_a_batch_reaches_every_thread_in_it():
     batcher = batching.Batcher(lambda calls: 1 / 0, 4)
     with pytest.raises(ZeroDivisionError):
-        threads.spread(batcher, range(6))
+        threads.parallel_map(batcher, range(6))
 
 
 @pytest.mark.skipif(threads.cores() < 2, reason="one core")
@@ -75,18 +76,20 @@ def test_a_core_that_falls_idle_helps_the_last_task():
             return False
 
     def task(last):
-        return last and any(all(threads.spread(meets, [0, 1])) for _ in range(200))
+        return last and any(all(threads.parallel_map(meets, [0, 1])) for _ in range(200))
 
     for tasks in ([True, False], [False, True]):
-        assert threads.spread(task, tasks) == tasks
-    assert threads.spread(np.square, range(50)) == [x * x for x in range(50)]
+        assert threads.parallel_map(task, tasks) == tasks
+    assert threads.parallel_map(np.square, range(50)) == [x * x for x in range(50)]
 
 
 def test_deep_work_from_many_threads_ends_and_frees_every_core():
     def leaves(depth):
-        return sum(threads.spread(leaves, [depth - 1] * 3)) if depth else time.sleep(1e-4) or 1
+        return (
+            sum(threads.parallel_map(leaves, [depth - 1] * 3)) if depth else time.sleep(1e-4) or 1
+        )
 
-    idle = threads._crew().idle
+    idle = threads._pool().idle
     with ThreadPoolExecutor(12) as callers:
         assert list(callers.map(leaves, [5] * 12, timeout=60)) == [3**5] * 12
-    assert threads._crew().idle == idle
+    assert threads._pool().idle == idle

@@ -32,6 +32,15 @@ def test_the_model_tutorial_recovers_its_truth():
     assert not found["recovery"].failures
 
 
+def test_the_samples_of_a_solution_and_a_first_stage():
+    found = run_samples("docs/solutions.md")
+    fit = found["fit"]
+    assert fit.model.tables["rate"] == pytest.approx(0.6, abs=0.02)
+    assert fit.params["price"] == pytest.approx(4, abs=3.3 * fit.std_errors["price"])
+    assert (found["subsidy"] - found["today"]).totals.at["replace", "value"] > 0
+    assert found["total"] > 0
+
+
 def test_the_study_tutorial_finds_the_children_at_risk():
     verdict = run_samples("docs/tutorial-study.md")["verdict"]
     tree = verdict["methods"]["forest:tree"]

@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpsjax
-from dpsjax.engine import likelihood, logs
-from dpsjax.engine.devices import Sizes
-from dpsjax.engine.sample import read_sample
+from dpsjax.layout.sample import read_sample
+from dpsjax.runtime import logs
+from dpsjax.runtime.devices import Sizes
+from dpsjax.solver import likelihood, solver
 from tests import careers
 from tests.careers import PARAMS
 
@@ -49,7 +50,7 @@ def test_a_persons_periods_are_summed_before_types_are_mixed():
 
 @pytest.mark.parametrize("sizes", [Sizes(150, 2, 0), Sizes(700, 3, 10_000)])
 def test_tiling_changes_nothing(problem, monkeypatch, sizes):
-    monkeypatch.setattr(likelihood, "sizes_for_device", lambda: sizes)
+    monkeypatch.setattr(solver, "sizes_for_device", lambda: sizes)
     tiled = dpsjax.Problem(careers.model(), FRAME, choice="choice")
     assert tiled._likelihood.tiling.count > 2
     (value, gradient), expected = (each.loglik_and_gradient(PARAMS) for each in (tiled, problem))

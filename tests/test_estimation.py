@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from scipy.special import log_expit
 
 from dpsjax import Parameter, Problem, Types
-from dpsjax.engine.compiler import on_cpu
-from dpsjax.estimation import climb, estimate
-from dpsjax.estimation.finish import judge
+from dpsjax.optimise import ascent, estimate
+from dpsjax.optimise.convergence import judge
+from dpsjax.runtime.compiler import on_cpu
 from tests import logit
 
 FRAME = logit.people()
@@ -181,7 +181,7 @@ def assert_same(fit, other):
 
 
 def test_an_interrupted_fit_resumes_from_its_finished_starts(mixture, tmp_path, monkeypatch):
-    climbs, original = [], climb.climb
+    climbs, original = [], ascent.maximise
 
     def counted(objective, at):
         climbs.append(at)
@@ -191,7 +191,7 @@ def test_an_interrupted_fit_resumes_from_its_finished_starts(mixture, tmp_path, 
         if done >= 9:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(climb, "climb", counted)
+    monkeypatch.setattr(ascent, "maximise", counted)
     unbroken = mixture.fit(starts=30)
     everything = len(climbs)
     with pytest.raises(KeyboardInterrupt):

@@ -13,7 +13,8 @@ from scipy.special import logsumexp
 
 import dpsjax
 from dpsjax import InputError, Parameter
-from dpsjax.engine import graph, stationary
+from dpsjax.layout import graph
+from dpsjax.solver import stationary
 from examples import bus_engines
 from tests.careers import slopes
 

@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dpsjax
 from dpsjax import InputError, Parameter, Problem, Types
-from dpsjax.estimation import climb
-from dpsjax.estimation.finish import judge
-from dpsjax.estimation.inference import infer
-from dpsjax.estimation.objective import Objective
-from dpsjax.estimation.space import parameter_space
+from dpsjax.optimise import ascent
+from dpsjax.optimise.convergence import judge
+from dpsjax.optimise.inference import infer
+from dpsjax.optimise.objective import Objective
+from dpsjax.optimise.space import parameter_space
 from tests import careers, logit
 
 FRAME = logit.people()
@@ -100,7 +100,7 @@ def test_discount_zero_is_a_static_logit():
 
 
 def test_a_stalled_optimiser_is_not_reported_as_converged(monkeypatch):
-    monkeypatch.setattr(climb, "MOST_STEPS", 0)
+    monkeypatch.setattr(ascent, "MOST_STEPS", 0)
     fit = Problem(logit.model(), FRAME, choice="y").fit(starts=1)
     assert not fit.converged
     assert set(fit.std_errors.values()) == {None}
@@ -115,14 +115,14 @@ def test_a_saddle_point_gets_no_errors_and_is_left():
     model = logit.model(utility=utility, parameters=dict.fromkeys("ab", Parameter(scale=1)))
     problem = Problem(model, frame, choice="y")
     assert_allclose(list(problem.loglik_and_gradient({"a": 0, "b": 0})[1].values()), 0, atol=1e-10)
-    objective = Objective(problem._weighted, parameter_space(problem._weighted, {}, {}, {}, None))
+    objective = Objective(problem._criterion, parameter_space(problem._criterion, {}, {}, {}, None))
     saddle = judge(objective, objective(np.zeros(2)))
     assert not saddle.converged
     uncertainty, _ = infer(objective.space, saddle, problem._people, "sandwich")
     assert np.isnan(uncertainty.std_errors(np.eye(2))).all()
     fit = problem.fit(starts=1)
     assert fit.converged
-    assert fit.loglik > saddle.at.loglik + 1
+    assert fit.loglik > saddle.at.criterion + 1
 
 
 def test_float32_is_refused():
@@ -177,7 +177,8 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax
 before = dict(jax.config.values)
 import dpsjax
-from dpsjax.engine import devices, likelihood
+from dpsjax.runtime import devices
+from dpsjax.solver import likelihood
 from tests import careers
 likelihood.sizes_for_device = lambda: devices.Sizes(2000, 4, 0)
 fit = dpsjax.Problem(careers.model(), careers.people(500), choice="choice").fit(starts=3, prior=2)

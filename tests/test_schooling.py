@@ -15,6 +15,7 @@ from dpsjax import InputError, Problem, SchoolingModel
 from dpsjax.schooling import simulated
 from dpsjax.schooling.grants import Grant
 from dpsjax.schooling.pass_rates import PassHistory, given_rates
+from evaluation import declare
 from tests import careers
 
 RATES = np.random.default_rng(0).uniform(0.5, 1, (12, 13))
@@ -81,8 +82,17 @@ def test_every_term_matches_the_recursion(full):
     rows = CHILDREN.iloc[::25]
     chances = np.array([enrolment(params, child, child.treated) for child in rows.itertuples()])
     expected = np.log(np.where(rows["enrolled"], chances, 1 - chances)).sum()
-    found = Problem(full.schooling, rows, choice="enrolled").loglik(params)
+    found = Problem(full.specification, rows, choice="enrolled").loglik(params)
     assert_allclose(found, expected, rtol=1e-12)
+    without_data = dpsjax.solve(full.specification, params)
+    assert_allclose(without_data.predict(rows)["school"], chances, rtol=1e-12)
+
+
+def test_columns_labelled_yes_and_no_count_as_one_and_zero():
+    names = ["enrolled", "male", "treated"]
+    coded = CHILDREN.assign(**{name: 2 - CHILDREN[name] for name in names})
+    coded = declare(coded, labels={name: {1: "Yes", 2: "No"} for name in names})
+    assert problem(coded).loglik(simulated.TRUTH) == problem().loglik(simulated.TRUTH)
 
 
 def test_effects_and_their_errors_match_the_recursion(fit):

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from dpsjax.commands.fit import Fitting
-from dpsjax.fit import Fit
 from dpsjax.report.design import design_report
 from dpsjax.report.figures import default_style
+from dpsjax.results.fit import Fit
 from dpsjax.schooling.design import design_schedule
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.grants import DesignSettings

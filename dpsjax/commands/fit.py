@@ -6,7 +6,7 @@ from typing import cast
 import dpsjax
 from dpsjax.commands.progress import FINISHED_STARTS, showing_progress
 from dpsjax.commands.run import Run
-from dpsjax.estimation import checkpoint
+from dpsjax.optimise import checkpoint
 from dpsjax.report.figures import default_style
 from dpsjax.report.output import Report
 from dpsjax.report.record import FIT

@@ -52,7 +52,7 @@ def run_study(
     work = _one_target if study.file.target.context is None else _each_context
     run, findings = work(study, asked, scheduler)
     if (out / STARTS).exists() and not findings.failures:
-        from dpsjax.estimation import checkpoint  # it imports JAX, as the fit did
+        from dpsjax.optimise import checkpoint  # it imports JAX, as the fit did
 
         checkpoint.forget(out / STARTS, out / FINISHED_STARTS)
     return _ended(run, findings, show)
@@ -149,7 +149,7 @@ def _left_out_in_turn(
             else:
                 waiting.append((name, target, target.plan()))
     if waiting:
-        from dpsjax.engine.workers import workers_at  # JAX, which many studies do not need
+        from dpsjax.runtime.scheduler import workers_at  # JAX, which many studies do not need
 
         def finished(number: int, outcome: Outcome) -> None:
             name, target, plan = waiting[number]

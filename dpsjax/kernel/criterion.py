@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from dpsjax.engine.compiler import compiled
-from dpsjax.engine.threads import spread
 from dpsjax.kernel import smoothing
 from dpsjax.kernel.smoothing import Shape, Sources
+from dpsjax.runtime.compiler import compiled
+from dpsjax.runtime.threads import parallel_map
 from evaluation import columns
 
 
@@ -72,7 +72,7 @@ class Criterion:
 
     def __call__(self, sharpness: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = compiled(_tile, hot=True)
-        parts = spread(
+        parts = parallel_map(
             lambda tile: np.asarray(kernel(self._shape, sharpness, self._sources, *tile)),
             self._tiles,
         )

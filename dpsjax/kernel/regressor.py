@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dpsjax.blas import one_blas_thread
 from dpsjax.kernel import smoothing
 from dpsjax.kernel.bandwidths import Scale, search
 from dpsjax.kernel.criterion import Cells, Criterion
+from dpsjax.runtime.blas import one_blas_thread
 from evaluation import InputError, columns, labels
 from evaluation.errors import shortlist
 from evaluation.ordered import order_of, ranks

@@ -13,9 +13,9 @@ import numpy as np
 from jax.lax import dynamic_slice_in_dim
 from jaxtyping import Array, Float
 
-from dpsjax.engine.compiler import compiled, on_cpu
-from dpsjax.engine.logs import exp_of_negative
-from dpsjax.engine.threads import spread
+from dpsjax.runtime.compiler import compiled, on_cpu
+from dpsjax.runtime.logs import exp_of_negative
+from dpsjax.runtime.threads import parallel_map
 
 UNDERFLOW = 1e-150
 RIDGE = 1e-14  # beside a point's second moments, of which rounding leaves a hundredth of this
@@ -77,7 +77,9 @@ def smooth(
 ) -> np.ndarray:
     """The fit at each row of `at`."""
     shape, kernel = Shape(kinds, degree, tile_sizes()[1]), compiled(_smooth, hot=True)
-    found = spread(lambda tile: np.asarray(kernel(shape, sharpness, given, *tile)), in_tiles(at))
+    found = parallel_map(
+        lambda tile: np.asarray(kernel(shape, sharpness, given, *tile)), in_tiles(at)
+    )
     return np.concatenate(found)[: len(at)]
 
 

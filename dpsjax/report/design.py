@@ -1,6 +1,6 @@
 """The report of `dpsjax design`."""
 
-from dpsjax import storage
+from dpsjax.files import strict_json
 from dpsjax.report.figures import BLUE, ORANGE, new_axes, picture
 from dpsjax.report.output import Report
 from dpsjax.report.tables import Table, number
@@ -60,5 +60,5 @@ def design_report(design: ScheduleDesign, fit: SchoolingFit, simulated: bool) ->
             "frontier": design.frontier.to_dict("records"),
             "other_maxima": design.other_maxima.to_dict("records"),
         },
-        attachments={"fit.json": storage.as_json(fit)},
+        attachments={"fit.json": strict_json(fit.state())},
     )

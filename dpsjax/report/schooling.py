@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dpsjax import storage
+from dpsjax.files import strict_json
+from dpsjax.optimise.estimate import Optimum
 from dpsjax.report import schooling_figures as figures
 from dpsjax.report.output import Report
 from dpsjax.report.tables import Table
@@ -68,7 +69,7 @@ def fit_report(fit: SchoolingFit, simulated: bool) -> Report:
             "type_shares": shares.to_dict("records"),
             "comparisons": logliks.to_dict("records"),
         },
-        attachments={"fit.json": storage.as_json(fit)},
+        attachments={"fit.json": strict_json(fit.state())},
     )
 
 
@@ -103,8 +104,8 @@ def _results(fit: SchoolingFit) -> dict[str, Any]:
             name: {"value": value, "std_error": errors[name], "note": fit.flags.get(name)}
             for name, value in fit.params.items()
         },
-        "optima": [asdict(each) for each in fit.optima],
-        "other_priors": [asdict(each) for each in fit.estimate.other_priors],
+        "optima": list(map(_stored, fit.optima)),
+        "other_priors": list(map(_stored, fit.estimate.other_priors)),
     }
 
 
@@ -145,7 +146,7 @@ def _maxima(fit: SchoolingFit) -> Table:
     )
     note = (
         "The first row is the fit. Only the highest end points are confirmed as maxima with the "
-        "exact Hessian; the others are where a climb stopped gaining."
+        "exact Hessian; the others are where a start stopped gaining."
     )
     shown = frame if fit.optima[0].prior else frame.drop(columns="log_posterior")
     return Table("maxima", "Where the starts ended", shown, note)
@@ -168,3 +169,9 @@ def _misfit(fit: SchoolingFit, logliks: pd.DataFrame, experiment: CellEffect | N
             f"experiment's, {experiment.estimate:.4f} (standard error {experiment.std_error:.4f})."
         )
     return found
+
+
+def _stored(optimum: Optimum) -> dict[str, Any]:
+    found = asdict(optimum)
+    quantities = found.pop("quantities")
+    return found | quantities

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dpsjax.blas import one_blas_thread
-from dpsjax.engine.workers import Scheduler
-from dpsjax.estimation.climbers import Progress
-from dpsjax.fit import Fit
-from dpsjax.problem import Problem
+from dpsjax.estimators.problem import Problem
+from dpsjax.optimise.multistart import Progress
 from dpsjax.resampling.draws import converged, run_draws
 from dpsjax.resampling.refitting import Refitter
-from dpsjax.schooling.fit import SchoolingFit
+from dpsjax.results.fit import Fit
+from dpsjax.results.quantities import with_quantities
+from dpsjax.runtime.blas import one_blas_thread
+from dpsjax.runtime.workers import Scheduler
 from evaluation import InputError
 from evaluation.confidence_set import refuse_level
 
@@ -53,15 +53,14 @@ def bootstrap(
     scheduler: Scheduler = None,
     progress: Progress | None = None,
 ) -> Bootstrap:
-    """Draws clusters, or people, with replacement; pass rates and wages are refitted each time.
+    """Draws clusters, or people, with replacement; any first stage is run again each time.
 
-    `statistic` gives further quantities from a draw's fit. Each draw climbs from the estimate.
+    `statistic` gives further quantities from a draw's fit. Each draw starts from the estimate.
     """
     refitter = Refitter(problem, fit)
 
     def quantities(of: Fit) -> dict[str, float]:
-        effect = {"mean_effect": of.mean_effect} if isinstance(of, SchoolingFit) else {}
-        return {**effect, **(statistic(of) if statistic else {}), **of.params}
+        return {**of.optima[0].quantities, **(statistic(of) if statistic else {}), **of.params}
 
     def copies(number: int) -> np.ndarray:
         generator, people = np.random.default_rng([seed, number]), refitter.people
@@ -80,7 +79,7 @@ def bootstrap(
 
     def of_draw(of: Fit) -> dict[str, float] | str:
         try:
-            return quantities(of)
+            return quantities(with_quantities(of))
         except InputError as error:  # the statistic may not exist in every draw
             return str(error)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from dpsjax.engine.workers import Scheduler, workers_at
-from dpsjax.estimation.climbers import Progress
-from dpsjax.fit import Fit
+from dpsjax.optimise.multistart import Progress
+from dpsjax.results.fit import Fit
+from dpsjax.runtime.scheduler import workers_at
+from dpsjax.runtime.workers import Scheduler
 from evaluation.errors import InputError, shortlist
 
 Quantities = Callable[[Fit], dict | str]

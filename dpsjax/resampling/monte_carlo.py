@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dpsjax.engine.workers import Scheduler
-from dpsjax.estimation.climbers import Progress
-from dpsjax.fit import Fit
+from dpsjax.optimise.multistart import Progress
 from dpsjax.resampling.draws import converged, run_draws
-from dpsjax.schooling.fit import SchoolingFit
+from dpsjax.results.fit import Fit
+from dpsjax.runtime.workers import Scheduler
 from evaluation.errors import InputError, suggestion
 
 PARTS = ("estimate", "std_error", "margin")
@@ -56,17 +55,13 @@ def monte_carlo(
 ) -> MonteCarlo:
     """`fit_of_draw(number)` simulates data with that seed, and fits them.
 
-    `truth` has the values of some parameters, and for the schooling model maybe of `mean_effect`.
+    `truth` has the values of some parameters, or of the specification's own quantities.
     """
     names = list(truth)
 
     def quantities(fit: Fit) -> dict[tuple[str, str], float]:
-        values, errors = fit.params, fit.std_errors
-        if isinstance(fit, SchoolingFit):
-            values["mean_effect"], errors["mean_effect"] = (
-                fit.mean_effect,
-                fit.mean_effect_std_error,
-            )
+        values = fit.params | fit.optima[0].quantities
+        errors = fit.std_errors | fit.estimate.quantity_errors
         found: dict[tuple[str, str], float] = {}
         for name in names:
             if name not in values:

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
-from dpsjax.blas import one_blas_thread
-from dpsjax.engine.threads import spread
-from dpsjax.estimation.climb import CONVERGED, ascend, climb, rough_information
-from dpsjax.estimation.objective import Objective
-from dpsjax.fit import Fit
-from dpsjax.problem import Problem
+from dpsjax.estimators.problem import Problem
+from dpsjax.optimise.ascent import CONVERGED, ascend, maximise, rough_information
+from dpsjax.optimise.objective import Objective
 from dpsjax.resampling.refitting import Refitter
+from dpsjax.results.fit import Fit
+from dpsjax.runtime.blas import one_blas_thread
+from dpsjax.runtime.threads import parallel_map
 from evaluation import InputError
 from evaluation.confidence_set import refuse_level
 from evaluation.errors import suggestion
@@ -48,10 +48,10 @@ def profile_interval(
             nonlocal inside
             held = np.arange(len(inside)) == at
             bounds: Any = {x: np.where(held, value, getattr(space, x)) for x in ("lower", "upper")}
-            pinned = Objective(objective.weighted, replace(space, **bounds))
+            pinned = Objective(objective.criterion, replace(space, **bounds))
             found = pinned(np.where(held, value, inside))
             if np.isfinite(found.value):
-                found = climb(pinned, found)
+                found = maximise(pinned, found)
                 found = ascend(pinned, found, rough_information(pinned, found), CONVERGED)
             inside = found.point if found.value > best.value - drop else inside
             return max(found.value - best.value + drop, -10 * drop)
@@ -67,5 +67,5 @@ def profile_interval(
             step *= 1.6
         return bound * space.scale[at]
 
-    lower, upper = spread(end, [-1, 1])
+    lower, upper = parallel_map(end, [-1, 1])
     return float(lower), float(upper)

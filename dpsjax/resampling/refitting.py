@@ -4,51 +4,47 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from dpsjax.engine.likelihood import Likelihood
-from dpsjax.engine.sample import read_sample
-from dpsjax.estimation.climb import CONVERGED, ascend, climb
-from dpsjax.estimation.estimate import Optimum
-from dpsjax.estimation.finish import finish
-from dpsjax.estimation.labels import TypeLabels
-from dpsjax.estimation.objective import Evaluation, Objective
-from dpsjax.estimation.people import read_people
-from dpsjax.estimation.space import parameter_space
-from dpsjax.estimation.trust_region import best_step
-from dpsjax.fit import Data, Fit
-from dpsjax.problem import Problem
-from dpsjax.schooling.fit import Scenarios, SchoolingFit
-from dpsjax.schooling.model import SchoolingModel
-from dpsjax.schooling.offers import ROSTER_LEVEL
+from dpsjax.estimators.likelihood import LikelihoodCriterion
+from dpsjax.estimators.problem import Problem
+from dpsjax.layout.people import read_people
+from dpsjax.layout.sample import read_sample
+from dpsjax.optimise.ascent import CONVERGED, ascend, maximise
+from dpsjax.optimise.convergence import finish, judge
+from dpsjax.optimise.criterion import Curvature
+from dpsjax.optimise.estimate import Optimum
+from dpsjax.optimise.objective import Evaluation, Objective
+from dpsjax.optimise.space import parameter_space
+from dpsjax.optimise.type_labels import TypeLabels
+from dpsjax.results.data import Data
+from dpsjax.results.fit import Fit
+from dpsjax.results.specification import Declared, Specification
+from dpsjax.solver.likelihood import Likelihood
 from evaluation import InputError, columns
-
-COUNT = "times drawn"  # the frequency column of a refit's rows
 
 
 class Refit(NamedTuple):
     fit: Fit  # it has estimates and predicts, but has no errors of its own
     objective: Objective
+    likelihood: Likelihood
 
 
 class Refitter:
-    """A unit is a cluster, or a person where there are none. Climbs start at the fit's maximum."""
+    """A unit is a cluster, or a person where there are none. Refits start at the fit's maximum."""
 
     def __init__(self, problem: Problem, fit: Fit) -> None:
         if fit.estimate.estimator != "likelihood" or list(fit.params) != problem.parameter_names:
             raise InputError("Give this problem's own fit, by maximum likelihood.")
         if not fit.converged:
             raise InputError("The fit did not converge, so there is no maximum to start from.")
-        self.problem, self.fit, named = problem, fit, problem.columns
-        frame, self._wage_example = problem.frame, None
-        if problem.schooling and (c := problem.schooling.settings).wage.from_roster:
-            # Children whom a wage equation could ever tell apart get lanes of their own.
-            code = columns.cell_codes(frame, [*c.wage.columns, c.male])
-            frame, self._wage_example = (
-                frame.assign(**{ROSTER_LEVEL: code}),
-                np.unique(code, return_index=True)[1],
-            )
-        self.sample = read_sample(problem.model, frame, named.choice, named.person)
+        self.problem, self.fit, named, frame = problem, fit, problem.columns, problem.frame
+        # People whom a first stage could ever tell apart get lanes of their own.
+        added = problem.specification.added_columns
+        covariates = (name for name in added if name in problem.model.covariates)
+        self._codes = {name: columns.cell_codes(frame, added[name]) for name in covariates}
+        self.sample = read_sample(
+            problem.model, frame.assign(**self._codes), named.choice, named.person
+        )
         self._likelihood = Likelihood(problem.model, self.sample, named.moves == "score")
         self.people = read_people(self.sample, frame, named.weights, named.frequency, named.cluster)
         self.unit = (
@@ -61,64 +57,63 @@ class Refitter:
 
     def __call__(self, copies: np.ndarray) -> Refit:
         """`copies` has how many times each person counts."""
-        fit, problem = self.fit, self.problem
+        fit, problem, person = self.fit, self.problem, self.sample.person_of_row
         weights = copies * self.people.sampling / np.average(self.people.sampling, weights=copies)
-        of_row = weights[self.sample.person_of_row]
-        frame = problem.frame.assign(**{COUNT: copies[self.sample.person_of_row]})
+        frame = problem.frame.assign(**{Specification.TIMES_DRAWN: copies[person]})
+        declared = problem.specification.declared_on(frame, weights[person])
+        if declared.model.parameter_names != problem.parameter_names:
+            raise InputError("Those drawn give a model with other parameters.")
+        likelihood = self._laid_out(declared)
+        criterion = LikelihoodCriterion(likelihood, weights)
         fixed = {name: fit.params[name] for name, flag in fit.flags.items() if flag == "fixed"}
-        likelihood, schooling = self._likelihood, problem.schooling
-        if schooling:
-            schooling, frame, likelihood = self._first_stages(schooling, frame, of_row, fixed)
-        weighted = likelihood.weighted(self.sample.per_history(weights))
-        space = parameter_space(weighted, {}, fixed, fit.estimate.bounds, fit.optima[0].prior)
+        space = parameter_space(criterion, {}, fixed, fit.estimate.bounds, fit.optima[0].prior)
         for name in set(fit.params) - set(fixed) - set(space.free_names):
             raise InputError(f"Those drawn do not identify {name}.")
-        objective = Objective(weighted, replace(space, given=fit.theta))
+        objective = Objective(criterion, replace(space, given=fit.theta))
         at = objective(space.within_bounds(space.point(fit.theta)))
         if not np.isfinite(at.value):
             raise InputError("The likelihood is not finite at the estimate.")
-        end, converged = self._climbed(objective, at)
-        optimum = Optimum(space.params(end.point), end.loglik, end.value, 1, converged, space.prior)
+        end, converged = self._maximised(objective, at)
+        optimum = Optimum(
+            space.params(end.point), end.criterion, end.value, 1, converged, space.prior
+        )
         found = replace(
             fit,
-            declared=likelihood.model,
-            columns=fit.columns._replace(frequency=COUNT),
+            specification=declared.specification,
+            declared=declared.model,
+            columns=fit.columns._replace(frequency=Specification.TIMES_DRAWN),
             estimate=replace(fit.estimate, optima=[optimum], other_priors=[]),
-            data=Data(frame, likelihood),
+            data=Data(declared.model, declared.frame, fit.columns.person, likelihood),
         )
-        if isinstance(found, SchoolingFit) and schooling:
-            effects = Scenarios.of(found.rows(None).likelihood).by_row(found.theta)
-            found = replace(
-                found, schooling=schooling, mean_effect=np.average(effects, weights=of_row)
-            )
-        return Refit(found, objective)
+        return Refit(found, objective, likelihood)
 
-    def _climbed(self, objective: Objective, at: Evaluation) -> tuple[Evaluation, bool]:
-        """A Hessian costs more than the climb, so the exact one at the estimate guides and judges
-        each refit. Only one that fails by it gets Hessians of its own."""
+    def _laid_out(self, declared: Declared) -> Likelihood:
+        """The compiled likelihood serves again if only tables and added covariates have changed."""
+        _, frame, model = declared
+        named, old = self.problem.columns, self.problem.frame
+        likelihood, values = self._likelihood.with_model(model), {}
+        read = {*model.variables, *model.covariates, *model.outcomes, named.choice}
+        read = (read - self._codes.keys()) | {*model.types.shares}
+        same = all(frame[name].equals(old[name]) for name in read if name in frame)
+        for name, codes in self._codes.items():
+            by_row = columns.numbers(frame, name)
+            values[name] = by_row[np.unique(codes, return_index=True)[1]]
+            same &= np.allclose(values[name][codes], by_row, rtol=1e-12, atol=0)
+        if likelihood is None or not same:
+            sample = read_sample(model, frame, named.choice, named.person)
+            return Likelihood(model, sample, named.moves == "score")
+        for name, each in values.items():
+            likelihood = likelihood.with_covariate(name, each)
+        return likelihood
+
+    def _maximised(self, objective: Objective, at: Evaluation) -> tuple[Evaluation, bool]:
+        """A Hessian costs more than the refit, so the exact one at the estimate guides and judges
+        each. Only a refit that fails by it gets Hessians of its own."""
         space = objective.space
-        relabel = TypeLabels(objective.likelihood.model, space).in_order
-        curvature = self._information * np.outer(space.scale, space.scale) + space.precision
-        at = ascend(objective, at, curvature, CONVERGED / 1000)
-        if best_step(space.bounded_only_at(at.point), at, curvature, radius=1.0).gain < CONVERGED:
+        relabel = TypeLabels(objective.criterion.model, space).in_order
+        information = self._information * np.outer(space.scale, space.scale)
+        at = ascend(objective, at, information + space.precision, CONVERGED / 1000)
+        if judge(objective, at, Curvature(information, at.lane_scores)).converged:
             return at._replace(point=relabel(at.point)), True
-        summit = finish(objective, climb(objective, at), relabel)
-        return summit.at, summit.converged
-
-    def _first_stages(
-        self,
-        schooling: SchoolingModel,
-        frame: pd.DataFrame,
-        weights: np.ndarray,
-        fixed: dict[str, float],
-    ) -> tuple[SchoolingModel, pd.DataFrame, Likelihood]:
-        likelihood = self._likelihood
-        if self._wage_example is not None:
-            settings = schooling.settings.with_wages_refitted(frame, frame[COUNT].to_numpy())
-            schooling, frame = SchoolingModel(**dict(settings)), settings.with_wage_level(frame)
-            levels = frame[ROSTER_LEVEL].to_numpy()[self._wage_example]
-            likelihood = likelihood.with_covariate(ROSTER_LEVEL, levels)
-        model = schooling.declare(frame, weights, fixed)
-        likelihood = likelihood.with_tables(model.tables)
-        likelihood.model = model  # the same functions, with this sample's scales for the prior
-        return schooling, frame, likelihood
+        tested = finish(objective, maximise(objective, at), relabel)
+        return tested.at, tested.converged

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dpsjax.blas import one_blas_thread
-from dpsjax.engine.model import Model
-from dpsjax.engine.threads import spread
-from dpsjax.problem import Problem
+from dpsjax.estimators.problem import Problem
 from dpsjax.resampling.refitting import Refitter
-from dpsjax.schooling.model import SchoolingModel
+from dpsjax.runtime.blas import one_blas_thread
+from dpsjax.runtime.threads import parallel_map
 from evaluation import InputError
 
 
@@ -23,11 +20,11 @@ def choose_types(
 ) -> pd.DataFrame:
     """For each number of types: the fit's information criteria, and its held-out log-likelihood.
 
-    Folds are of clusters. Each is climbed from the whole sample's maximum. Keywords go to `fit`.
+    Folds are of clusters. Each starts from the whole sample's maximum. Keywords go to `fit`.
     """
     found = {}
     for count in counts:
-        other = problem.with_model(_with_types(problem.schooling or problem.model, count))
+        other = problem.with_model(problem.specification.with_types(count))
         fit = other.fit(**settings)
         free = sum(fit.flags.get(name) != "fixed" for name in fit.params)
         found[count] = {
@@ -47,19 +44,8 @@ def _held_out(refitter: Refitter, folds: int) -> float:
     fold = np.random.default_rng(0).permutation(refitter.unit.max() + 1)[refitter.unit] % folds
 
     def of_fold(number: int) -> float:
-        fit, objective = refitter(refitter.people.copies * (fold != number))
-        held = refitter.sample.per_history(refitter.people.weights * (fold == number))
-        return objective.likelihood.weighted(held).loglik(fit.theta)
+        fit, _, likelihood = refitter(refitter.people.copies * (fold != number))
+        held = likelihood.sample.per_history(refitter.people.weights * (fold == number))
+        return likelihood.weighted(held).loglik(fit.theta)
 
-    return sum(spread(of_fold, range(folds)))
-
-
-def _with_types(model: Model | SchoolingModel, count: int) -> Model | SchoolingModel:
-    if isinstance(model, SchoolingModel):
-        return SchoolingModel(**dict(model.settings) | {"types": count})
-    parameters = dict(model.parameters)
-    for name in (name for name, each in parameters.items() if each.by_type):
-        old = model.starts(name)
-        starts = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(old)), old)
-        parameters[name] = replace(parameters[name], start=starts.tolist())
-    return replace(model, parameters=parameters, types=replace(model.types, count=count))
+    return sum(parallel_map(of_fold, range(folds)))

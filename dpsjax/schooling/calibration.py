@@ -1,25 +1,20 @@
 """What the schooling model takes from a sample: its tables, and each parameter's natural scale."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dpsjax.engine.model import Parameter, refuse_repeats
-from dpsjax.schooling.pass_rates import PassHistory
+from dpsjax import Parameter
 from dpsjax.schooling.settings import SchoolingSettings
+from dpsjax.schooling.structure import Structure
 from evaluation import columns
 from evaluation.collinearity import refuse_collinear
-
-if TYPE_CHECKING:
-    from dpsjax.schooling.model import SchoolingModel
+from evaluation.errors import refuse_repeats
 
 
-def tables(c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
-    rates = c.pass_rates
-    if isinstance(rates, PassHistory):
-        rates = rates.estimate(frame, c.age, c.grade, c.ages, c.grades, weights)
+def tables(c: SchoolingSettings, rates: Any) -> dict[str, np.ndarray]:
     return {
         "grant": c.grant.table(c.ages, c.last_grade),
         "entitled": np.array([0.0, 1.0]),  # by arm; a counterfactual gives the grant to all or none
@@ -28,7 +23,7 @@ def tables(c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray) -> di
     }
 
 
-def checked_columns(model: "SchoolingModel", frame: pd.DataFrame) -> dict[str, np.ndarray]:
+def checked_columns(model: Structure, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     c = model.settings
     rows = {name: columns.numbers(frame, name) for name in model.covariates}
     rows[c.age] = columns.positions(frame, c.age, c.ages) + c.first_age
@@ -39,7 +34,7 @@ def checked_columns(model: "SchoolingModel", frame: pd.DataFrame) -> dict[str, n
     return rows
 
 
-def linear_terms(model: "SchoolingModel", rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def linear_terms(model: Structure, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     with np.errstate(all="ignore"):
         terms = model.terms(rows)
     refuse_repeats("terms", [name for name, _ in terms])
@@ -51,9 +46,7 @@ def offers(c: SchoolingSettings, rows: dict[str, np.ndarray]) -> np.ndarray:
     return np.exp(rows[c.wage.log_level] + c.wage.age_slope * rows[c.age])
 
 
-def parameters(
-    model: "SchoolingModel", frame: pd.DataFrame, weights: np.ndarray, fixed: Collection[str]
-) -> dict[str, Parameter]:
+def parameters(model: Structure, frame: pd.DataFrame, weights: np.ndarray) -> dict[str, Parameter]:
     """Scales are one unit of utility for a standard deviation of the term, so units cancel."""
     c = model.settings
     rows = checked_columns(model, frame)
@@ -61,9 +54,6 @@ def parameters(
     for name, values in terms.items():
         fault = f"The term '{name}' is not a finite number"
         columns.refuse_rows(frame, ~np.isfinite(values), fault, "Does it divide by zero?")
-    anywhere = _terms_in_any_state(model, rows)
-    free = {name: values for name, values in anywhere.items() if name not in fixed}
-    refuse_collinear(free, "the utility of school")
 
     def scale(values: np.ndarray) -> float:
         if np.ptp(values[weights > 0]) == 0:
@@ -76,6 +66,30 @@ def parameters(
     anyone_paid = by_sex[rows[c.male][treated].astype(int)].any()
     means = {name: float(np.average(x, weights=weights)) for name, x in terms.items()}
     means["wage"] = -float(np.average(offers(c, rows), weights=weights))
+    scales = {name: scale(values) for name, values in terms.items()}
+    return _declared(c, scales, money, means, bool(anyone_paid))
+
+
+def unscaled(model: Structure) -> dict[str, Parameter]:
+    """For a model that is only solved."""
+    c = model.settings
+    terms = linear_terms(model, dict.fromkeys([c.age, c.grade, *model.covariates], np.ones(1)))
+    return _declared(c, dict.fromkeys(terms, 1.0), 1.0, {}, True)
+
+
+def refuse_collinear_terms(model: Structure, frame: pd.DataFrame, fixed: Collection[str]) -> None:
+    anywhere = _terms_in_any_state(model, checked_columns(model, frame))
+    free = {name: values for name, values in anywhere.items() if name not in fixed}
+    refuse_collinear(free, "the utility of school")
+
+
+def _declared(
+    c: SchoolingSettings,
+    scales: dict[str, float],
+    money: float,
+    means: dict[str, float],
+    anyone_paid: bool,
+) -> dict[str, Parameter]:
     slope = 2.4 / c.last_grade  # the terminal value then rises over all grades
     built_in = {
         "wage": Parameter(0.1 * money, scale=money),
@@ -89,13 +103,11 @@ def parameters(
         "terminal[slope]": Parameter(slope, lower=0, scale=slope, prior_mean=slope),
         "terminal[secondary]": Parameter(0, scale=2),
     }
-    refuse_repeats("parameters", [*built_in, *terms, *terminal])
-    return built_in | {name: Parameter(scale=scale(x)) for name, x in terms.items()} | terminal
+    refuse_repeats("parameters", [*built_in, *scales, *terminal])
+    return built_in | {name: Parameter(scale=x) for name, x in scales.items()} | terminal
 
 
-def _terms_in_any_state(
-    model: "SchoolingModel", rows: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
+def _terms_in_any_state(model: Structure, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Terms that coincide only in the observed states can still differ in the children's future.
 
     So each child is also put in another state, and every state gets some child.

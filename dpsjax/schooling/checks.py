@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from dpsjax.engine.sample import chosen_positions
 from dpsjax.schooling import calibration
 from dpsjax.schooling.fit import SchoolingFit
 from evaluation import InputError, columns
@@ -14,11 +13,11 @@ from reduced_form.logit import logit_loglik
 class Checks:
     def __init__(self, fit: SchoolingFit) -> None:
         self.fit, self.settings = fit, fit.schooling.settings
-        c, self.frame = self.settings, fit.rows(None).frame
+        c, self.frame = self.settings, fit.rows()
         self.weights = fit.row_weights(self.frame)
         self.rows = calibration.checked_columns(fit.schooling, self.frame)
         self.treated = self.rows[c.treatment] if c.treatment else np.zeros(len(self.frame))
-        self.enrolled = chosen_positions(fit.model, self.frame, fit.columns.choice).astype(float)
+        self.enrolled = fit.choices_made().astype(float)
         self.frame = self.frame.assign(**{fit.columns.choice: self.enrolled})
         self.effects = fit.effects(std_errors=False)
         self._cells = [c.age, c.male, c.grade]

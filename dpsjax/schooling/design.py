@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq, minimize
 
-from dpsjax.blas import one_blas_thread
-from dpsjax.engine.threads import spread
+from dpsjax.runtime.blas import one_blas_thread
+from dpsjax.runtime.threads import parallel_map
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.grants import DesignSettings, Grant
 from dpsjax.schooling.lifetime import COST, ENROLMENT, GRADES, Lifetime
@@ -48,9 +48,9 @@ class Schedules:
         self, fit: SchoolingFit, frame: pd.DataFrame | None, settings: DesignSettings
     ) -> None:
         c = self._settings = fit.schooling.settings
-        self.lifetime, self._theta, self._goal = (
+        self.lifetime, self._params, self._goal = (
             Lifetime(fit, frame),
-            fit.theta,
+            fit.params,
             TOTALS[settings.objective],
         )
         self.current, self.by = c.grant.table(c.ages, c.last_grade), settings.by or c.grant.by
@@ -82,11 +82,11 @@ class Schedules:
         return np.tensordot(point.clip(0, 1), self.basis, 1)
 
     def at(self, point: np.ndarray) -> np.ndarray:
-        return self.lifetime.totals(self._theta, self.table(point))
+        return self.lifetime.totals(self._params, self.table(point))
 
     def total(self, which: int, point: np.ndarray) -> tuple[float, np.ndarray]:
         """With its gradient."""
-        value, by_grant = self.lifetime.total(which, self._theta, self.table(point))
+        value, by_grant = self.lifetime.total(which, self._params, self.table(point))
         return value, np.tensordot(self.basis, by_grant, 3)
 
     def within(self, budget: float, point: np.ndarray) -> np.ndarray:
@@ -143,7 +143,9 @@ def design_schedule(
             f"grant_ratio = {fit.params['grant_ratio']:.3g}), so no schedule can be designed."
         )
     schedules, goal = Schedules(fit, frame, settings), TOTALS[settings.objective]
-    nothing, current = (schedules.lifetime.totals(fit.theta, x * schedules.current) for x in (0, 1))
+    nothing, current = (
+        schedules.lifetime.totals(fit.params, x * schedules.current) for x in (0, 1)
+    )
     budget = settings.budget or float(current[COST])
     if not budget > 0:
         raise InputError("The current schedule costs nothing, so give a positive budget.")
@@ -154,7 +156,7 @@ def design_schedule(
         (now / schedules.most).clip(0.01, 1),
         *generator.uniform(0.02, 1, (STARTS - 1, size)) ** 2,
     ]
-    ends = spread(functools.partial(schedules.best, budget), starts)
+    ends = parallel_map(functools.partial(schedules.best, budget), starts)
     point = max(ends, key=lambda end: schedules.total(goal, end)[0])
     designed, table = schedules.at(point), schedules.table(point)
 
@@ -163,9 +165,11 @@ def design_schedule(
         list(TOTALS),
     )
     totals["difference"] = designed - current
-    new, old = (schedules.lifetime.slopes(fit.theta, x) for x in (table, schedules.current))
+    new, old = (schedules.lifetime.slopes(fit.params, x) for x in (table, schedules.current))
     totals["std_error"] = fit.estimate.uncertainty.std_errors(new - old)
-    others = spread(lambda x: schedules.at(schedules.best(x * budget, point.clip(0.01))), FRONTIER)
+    others = parallel_map(
+        lambda x: schedules.at(schedules.best(x * budget, point.clip(0.01))), FRONTIER
+    )
     frontier = pd.DataFrame([nothing, designed, *others], columns=list(TOTALS))
     amounts = pd.DataFrame(schedules.cells, columns=["sex", schedules.by])
     amounts["current"] = now if schedules.by == fit.schooling.settings.grant.by else np.nan
@@ -179,7 +183,7 @@ def design_schedule(
         maxima,
         settings.objective,
         budget,
-        _cautions(fit, schedules, point, designed[COST] / budget, maxima),
+        _warnings(fit, schedules, point, designed[COST] / budget, maxima),
     )
 
 
@@ -188,13 +192,14 @@ def _at_other_maxima(
 ) -> pd.DataFrame:
     found = []
     for optimum in fit.optima[:OTHER_MAXIMA]:
-        theta = np.array(list(optimum.params.values()))
-        new, old = (schedules.lifetime.totals(theta, each) for each in (table, schedules.current))
+        new, old = (
+            schedules.lifetime.totals(optimum.params, each) for each in (table, schedules.current)
+        )
         found.append((optimum.objective, new[goal] - old[goal], new[COST], old[COST]))
     return pd.DataFrame(found, columns=["log_posterior", "gain", "designed_cost", "current_cost"])
 
 
-def _cautions(
+def _warnings(
     fit: SchoolingFit, schedules: Schedules, point: np.ndarray, spent: float, maxima: pd.DataFrame
 ) -> list[str]:
     found = []

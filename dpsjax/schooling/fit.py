@@ -2,27 +2,18 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
-from dpsjax.counterfactual import Outlook
-from dpsjax.engine.likelihood import Likelihood
-from dpsjax.estimation.estimate import Optimum
-from dpsjax.fit import Data, Fit
-from dpsjax.prediction import Forecast
-from dpsjax.schooling import calibration
+from dpsjax import Counterfactual, Fit, Prediction, Solution
 from dpsjax.schooling.grants import Grant
-from dpsjax.schooling.model import SchoolingModel
 from dpsjax.schooling.pass_rates import PassHistory
+from dpsjax.schooling.structure import Structure
 from dpsjax.settings import plain_errors
 from evaluation import columns
-
-# In scales. benchmarks/monte_carlo.py compares it with others; docs/figures.md has the result.
-DEFAULT_PRIOR = 1.5
-SCHOOL = 1
 
 Schedule = Grant | Mapping[str, Any] | None
 
@@ -36,51 +27,30 @@ class Effect(NamedTuple):
 class Scenarios(NamedTuple):
     """Enrolment with nobody entitled to the grant, and with everybody."""
 
-    without: Forecast
-    given: Forecast
+    without: Prediction
+    given: Prediction
 
     @classmethod
-    def of(cls, likelihood: Likelihood) -> "Scenarios":
-        enrolling = likelihood.choosing(SCHOOL)
-        return cls(
-            *(Forecast(enrolling.with_tables({"entitled": np.full(2, x)})) for x in (0.0, 1.0))
-        )
-
-    def by_row(self, theta: np.ndarray) -> np.ndarray:
-        return self.given.by_row(theta) - self.without.by_row(theta)
+    def of(cls, solution: Solution, tables: Mapping[str, Any] | None = None) -> "Scenarios":
+        entitled = ({**(tables or {}), "entitled": np.full(2, x)} for x in (0.0, 1.0))
+        return cls(*(solution.prediction("school", tables=each) for each in entitled))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SchoolingFit(Fit):
     """`grant` is a schedule in the form of `[schooling.grant]`; by default the model's own."""
 
-    schooling: SchoolingModel
-    mean_effect: float
-    mean_effect_std_error: float | None
+    @property
+    def schooling(self) -> Structure:
+        return cast(Structure, self.specification)
 
-    @classmethod
-    def of(cls, fit: Fit, schooling: SchoolingModel) -> "SchoolingFit":
-        bare = cls(fit.model, fit.columns, fit.estimate, fit.data, schooling, np.nan, None)
-        frame, scenarios = bare._scenarios(None, None)
-        weights = bare.row_weights(frame)
+    @property
+    def mean_effect(self) -> float:
+        return self.optima[0].quantities["mean_effect"]
 
-        def with_effect(optimum: Optimum) -> Optimum:
-            effects = scenarios.by_row(np.array(list(optimum.params.values())))
-            return replace(optimum, mean_effect=float(np.average(effects, weights=weights)))
-
-        estimate = replace(
-            fit.estimate,
-            optima=list(map(with_effect, fit.optima)),
-            other_priors=list(map(with_effect, fit.estimate.other_priors)),
-        )
-        effect = next(bare._averages(scenarios, [weights]))
-        done = replace(
-            bare,
-            estimate=estimate,
-            mean_effect=cast(float, estimate.optima[0].mean_effect),
-            mean_effect_std_error=effect.std_error,
-        )
-        return replace(done, estimate=replace(estimate, warnings=fit.warnings + done._cautions()))
+    @property
+    def mean_effect_std_error(self) -> float | None:
+        return self.estimate.quantity_errors["mean_effect"]
 
     def effects(
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None, std_errors: bool = True
@@ -88,12 +58,12 @@ class SchoolingFit(Fit):
         """Each row's enrolment `without_grant` and `with_grant`, `effect` and `std_error`."""
         frame, (without, given) = self._scenarios(frame, grant)
         table = pd.DataFrame(
-            {"without_grant": without.by_row(self.theta), "with_grant": given.by_row(self.theta)},
+            {"without_grant": without.by_row(), "with_grant": given.by_row()},
             frame.index,
         )
         table["effect"] = table["with_grant"] - table["without_grant"]
         if std_errors:
-            gradients = given.gradients_by_row(self.theta) - without.gradients_by_row(self.theta)
+            gradients = given.gradients_by_row() - without.gradients_by_row()
             table["std_error"] = self.estimate.uncertainty.std_errors(gradients)
         return table
 
@@ -118,7 +88,7 @@ class SchoolingFit(Fit):
 
     def long_run_effect(
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
-    ) -> Outlook:
+    ) -> Counterfactual:
         """With the schedule for all from now on, less without. See `final_means` and `totals`."""
         frame, tables = self.untreated_if_unsaid(frame), self._schedule(grant)
         given, without = (
@@ -127,25 +97,16 @@ class SchoolingFit(Fit):
         )
         return given - without
 
-    def headlines(self) -> list[str]:
+    def _headline(self, quantity: str) -> str:
         error = self.mean_effect_std_error
         precision = "no standard error" if error is None else f"standard error {error:.4f}"
-        effect = f"The grant's mean effect on enrolment is {self.mean_effect:.4f} ({precision})."
-        return [effect, *super().headlines()]
-
-    def rows(self, frame: pd.DataFrame | None) -> Data:
-        if frame is not None:
-            calibration.checked_columns(self.schooling, self._given(frame))
-        return super().rows(frame)
-
-    def _given(self, frame: pd.DataFrame | None) -> pd.DataFrame:
-        return self.schooling.settings.with_wage_level(super()._given(frame))
+        return f"The grant's mean effect on enrolment is {self.mean_effect:.4f} ({precision})."
 
     def _scenarios(
         self, frame: pd.DataFrame | None, grant: Schedule
     ) -> tuple[pd.DataFrame, Scenarios]:
-        frame, likelihood = self.rows(self.untreated_if_unsaid(frame))
-        return frame, Scenarios.of(likelihood.with_tables(self._schedule(grant)))
+        solution = self.solution_for(self.untreated_if_unsaid(frame))
+        return solution.rows(), Scenarios.of(solution, self._schedule(grant))
 
     def untreated_if_unsaid(self, frame: pd.DataFrame | None) -> pd.DataFrame | None:
         """For a place that has had no experiment."""
@@ -164,8 +125,8 @@ class SchoolingFit(Fit):
     def _averages(self, scenarios: Scenarios, weights: Iterable[np.ndarray]) -> Iterator[Effect]:
         first, second = itertools.tee(weights)
         pairs = zip(
-            scenarios.without.means(self.theta, first),
-            scenarios.given.means(self.theta, second),
+            scenarios.without.means(first),
+            scenarios.given.means(second),
             strict=True,
         )
         for (without, without_gradient), (given, given_gradient) in pairs:
@@ -177,7 +138,7 @@ class SchoolingFit(Fit):
             else:
                 yield Effect(estimate, error, (estimate - margin, estimate + margin))
 
-    def _cautions(self) -> list[str]:
+    def own_warnings(self) -> list[str]:
         found = []
         if self.model.parameters["grant_ratio"].fixed:
             found.append(

@@ -1,78 +1,52 @@
 """What a schedule buys and costs over the children's remaining years, with exact derivatives."""
 
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from dpsjax.engine import kernels
-from dpsjax.engine.bellman import rows
-from dpsjax.engine.logs import probabilities
-from dpsjax.engine.occupancy import starting_mass
-from dpsjax.engine.solution import Program, Tables, solved, worth
-from dpsjax.engine.tiles import Tile
-from dpsjax.schooling.fit import SCHOOL, SchoolingFit
+from dpsjax.schooling.fit import SchoolingFit
 
 # For the mean child: years enrolled, grades at the end, and discounted spending.
 ENROLMENT, GRADES, COST = EVERY_TOTAL = range(3)
 
-
-def _total(
-    program: Program, theta: Array, tables: Tables, tile: Tile, weights: Array, given: tuple
-) -> Array:
-    """`which` is traced, so that the three share one compiled kernel, and a small one."""
-    first_age, which = given
-    lanes = kernels.in_lanes(theta, tile)
-    flows, (values, shares) = solved(program, lanes, tables, tile)
-    chosen, start = probabilities(shares), starting_mass(program, lanes, tile, weights)
-    (age, grade), ends = tile.items.state, len(tile.terminal.group)
-    male = rows(tile.covariates[0], tile.items.group)[:, None]  # the model's first covariate
-    for_girl, for_boy = tables["grant"][:, age - first_age, grade][..., None, None]
-    in_school = (which == ENROLMENT) + (which == COST) * jnp.where(male, for_boy, for_girl)
-    at_the_end = (which == GRADES) * tile.terminal.state[1][:, None, None]
-    discount = jnp.where(which == COST, program.primitives.discount, 1)
-    flows = flows._replace(chances=jax.tree.map(lambda chance: discount * chance, flows.chances))
-    rewards = chosen[SCHOOL] * in_school, jnp.zeros_like(values[:ends]) + at_the_end
-    return jnp.sum(start * worth(program, tile, flows, chosen, *rewards)[ends:])
-
-
-def _by_grant(program: Program, theta: Array, tables: Tables, *rest: Any) -> tuple:
-    def under(grant: Array) -> Array:
-        return _total(program, theta, {**tables, "grant": grant}, *rest)
-
-    return jax.value_and_grad(under)(tables["grant"])
-
-
-def _by_parameter(program: Program, *rest: Any) -> Array:
-    return jax.grad(_total, 1)(program, *rest)
+Params = Mapping[str, float]
 
 
 class Lifetime:
-    """Every child is entitled to the schedule from now on."""
+    """Every child is entitled to the schedule from now on.
+
+    Which total is wanted is a table, so that the three share one compiled kernel, and a small one.
+    """
 
     def __init__(self, fit: SchoolingFit, frame: pd.DataFrame | None) -> None:
-        frame, likelihood = fit.rows(fit.untreated_if_unsaid(frame))
-        weights = likelihood.sample.per_history(fit.row_weights(frame))
-        placed = likelihood.weighted(weights / weights.sum()).placed
-        self._placed, self._first_age = placed, fit.schooling.settings.first_age
-        self._likelihood = likelihood.with_tables({"entitled": np.ones(2)})
+        c, self._discount = fit.schooling.settings, fit.schooling.settings.discount
 
-    def total(self, which: int, theta: np.ndarray, grant: np.ndarray) -> tuple[float, np.ndarray]:
+        def reward(s: Any, p: Any) -> dict[str, Any]:
+            for_girl, for_boy = s.tables["grant"][:, s[c.age] - c.first_age, s[c.grade]]
+            which, grant = s.tables["total"], jnp.where(s[c.male], for_boy, for_girl)
+            return {"work": 0.0, "school": (which == ENROLMENT) + (which == COST) * grant}
+
+        def at_the_end(s: Any, p: Any) -> Any:
+            return (s.tables["total"] == GRADES) * s[c.grade]
+
+        solution = fit.solution_for(fit.untreated_if_unsaid(frame))
+        self._expected = solution.expectation(reward, terminal=at_the_end, tables={"total": 0})
+
+    def total(self, which: int, params: Params, grant: np.ndarray) -> tuple[float, np.ndarray]:
         """With its derivative by the grant: [male, age, grades completed]."""
-        return self._sum(_by_grant, which, theta, grant)
+        return self._expected.by_table("grant", params, *self._given(which, grant))
 
-    def totals(self, theta: np.ndarray, grant: np.ndarray) -> np.ndarray:
-        return np.array([self.total(which, theta, grant)[0] for which in EVERY_TOTAL])
+    def totals(self, params: Params, grant: np.ndarray) -> np.ndarray:
+        return np.array([self.total(which, params, grant)[0] for which in EVERY_TOTAL])
 
-    def slopes(self, theta: np.ndarray, grant: np.ndarray) -> Float[np.ndarray, "total parameter"]:
-        return np.array([self._sum(_by_parameter, which, theta, grant) for which in EVERY_TOTAL])
+    def slopes(self, params: Params, grant: np.ndarray) -> Float[np.ndarray, "total parameter"]:
+        given = (self._given(which, grant) for which in EVERY_TOTAL)
+        return np.array([self._expected.by_parameter(params, *each)[1] for each in given])
 
-    def _sum(self, kernel: Any, which: int, theta: np.ndarray, grant: np.ndarray) -> Any:
-        run = self._likelihood.with_tables({"grant": grant}).runner.run
-        by_tile = run(
-            kernel, theta, self._placed, (self._first_age, which), hot=kernel is _by_grant
-        )
-        return jax.tree.map(lambda each: each.sum(axis=0), by_tile)
+    def _given(self, which: int, grant: np.ndarray) -> tuple[dict[str, Any], float]:
+        tables = {"grant": grant, "entitled": np.ones(2), "total": which}
+        return tables, self._discount if which == COST else 1

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 import pandas as pd
 
-from dpsjax import storage
-from dpsjax.problem import Problem
+from dpsjax import Fit, Problem
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.model import SchoolingModel
 from evaluation import Caution, Context, Cost, Evidence, InputError, Method, columns
@@ -87,13 +86,13 @@ class SchoolingEffects(Method):
         return list(self.notes)
 
     def state(self) -> dict[str, Any]:
-        fit = storage.content_of(self.fitted)
+        fit = self.fitted.state()
         return {"fit": fit, "cost": self.cost.state(), "cautions": self.notes}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        fit = cast(SchoolingFit, storage.from_content(state["fit"], None))
-        method = cls(fit.schooling)
+        fit = cast(SchoolingFit, Fit.from_state(state["fit"]))
+        method = cls(cast(SchoolingModel, fit.specification))
         method.fitted, method.cost = fit, Cost.from_state(state["cost"])
         method.notes = [Caution(*each) for each in state["cautions"]]
         return method

@@ -1,107 +1,98 @@
-"""The dynamic schooling model of Gechter, Samii, Dehejia and Pop-Eleches, section 5.5."""
+"""The schooling model as a specification: its first stages, its headline effect, and its file."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from dpsjax.engine.model import Model, Types
+from dpsjax import Model, Parameter, Specification
 from dpsjax.schooling import calibration
-from dpsjax.schooling.settings import SchoolingSettings
-from dpsjax.settings import plain_errors
-from evaluation.expressions import Expression
+from dpsjax.schooling.fit import SchoolingFit
+from dpsjax.schooling.offers import ROSTER_LEVEL
+from dpsjax.schooling.pass_rates import PassHistory
+from dpsjax.schooling.structure import Structure
+from evaluation import columns
 from evaluation.roster import Roster
 
 
-class SchoolingModel:
+class SchoolingModel(Structure, Specification):
     """Each year a child goes to school or works. The keywords are those of `[schooling]`."""
 
-    def __init__(self, **settings: Any) -> None:
-        with plain_errors("SchoolingModel"):
-            self.settings = SchoolingSettings(**settings)
-        self.own_terms = {name: Expression(text) for name, text in self.settings.terms.items()}
+    # In scales. benchmarks/monte_carlo.py compares it with others; docs/figures.md has the result.
+    default_prior = 1.5
+    fit_class = SchoolingFit
 
-    def with_wage_equation(self, source: pd.DataFrame | Roster) -> "SchoolingModel":
-        return SchoolingModel(**dict(self.settings.with_wage_equation(source)))
+    def with_wage_equation(self, source: pd.DataFrame | Roster) -> Self:
+        return type(self)(**dict(self.settings.with_wage_equation(source)))
 
-    def terms(self, s: Any) -> list[tuple[str, Any]]:
-        """The linear terms in the utility of school, by the name of each one's coefficient."""
+    def with_types(self, count: int) -> Self:
+        return type(self)(**dict(self.settings) | {"types": count})
+
+    def first_stage(self, frame: pd.DataFrame, weights: np.ndarray) -> Self:
+        """An equation from a whole roster stands, except in a draw, which has its own."""
+        if not self.settings.wage.from_roster:
+            return self
+        if self.TIMES_DRAWN not in frame:
+            return self.with_wage_equation(frame)
+        counts = frame[self.TIMES_DRAWN].to_numpy()
+        return type(self)(**dict(self.settings.with_wages_refitted(frame, counts)))
+
+    def with_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         c = self.settings
-        years, grade, boy = s[c.age] - c.first_age, s[c.grade], s[c.male]
-        behind, secondary = years - grade, grade >= c.primary_grades
-        return [
-            ("age[boys]", years * boy),
-            ("age[girls]", years * (1 - boy)),
-            *((f"taste[{x}]", s[x]) for x in c.taste),
-            ("behind[1]", behind == 1),
-            ("behind[2]", behind == 2),
-            ("behind[3+]", behind >= 3),
-            *((f"primary[{x}]", ~secondary * s[x]) for x in c.primary_cost),
-            ("secondary[boys]", secondary * boy),
-            ("secondary[girls]", secondary * (1 - boy)),
-            *((f"secondary[{x}]", secondary * s[x]) for x in c.secondary_cost),
-            *((name, term(s)) for name, term in self.own_terms.items()),
-        ]
-
-    def utility(self, s: Any, p: Any) -> dict[str, Any]:
-        c, tables = self.settings, s.tables
-        for_girl, for_boy = tables["grant"][:, s[c.age] - c.first_age, s[c.grade]]
-        if_untreated, if_treated = tables["entitled"]
-        entitled = jnp.where(s[c.treatment] if c.treatment else 0, if_treated, if_untreated)
-        grant = entitled * jnp.where(s[c.male], for_boy, for_girl)
-        offer = jnp.exp(s[c.wage.log_level] + tables["wage_age_slope"] * s[c.age])
-        tastes = sum(p[name] * term for name, term in self.terms(s))
-        return {
-            "work": p["wage"] * offer,
-            "school": p["grant_ratio"] * p["wage"] * grant + tastes + p["type"],
-        }
-
-    def moves(self, s: Any, p: Any) -> dict[str, Any]:
-        c = self.settings
-        passing = s.tables["pass_rate"][s[c.age] - c.first_age, s[c.grade]]
-        promoted = {c.grade: jnp.minimum(s[c.grade] + 1, c.last_grade)}
-        return {"work": {}, "school": [(passing, promoted), (1 - passing, {})]}
-
-    def terminal(self, s: Any, p: Any) -> Any:
-        grade = s[self.settings.grade]
-        diploma = p["terminal[secondary]"] * (grade >= self.settings.secondary_grades)
-        return p["terminal[scale]"] * jax.nn.sigmoid(p["terminal[slope]"] * grade) + diploma
+        flags = {name: columns.binary(frame, name) for name in (c.male, c.treatment) if name}
+        # They differ from their codes only where those are labelled yes and no.
+        coded = {x: y for x, y in flags.items() if (columns.numbers(frame, x) != y).any()}
+        frame = c.with_wage_level(frame.assign(**coded))
+        calibration.checked_columns(self, frame)
+        return frame
 
     @property
-    def covariates(self) -> list[str]:
+    def added_columns(self) -> Mapping[str, Sequence[str]]:
         c = self.settings
-        named = [
-            c.male,
-            c.wage.log_level,
-            c.treatment,
-            *c.taste,
-            *c.primary_cost,
-            *c.secondary_cost,
-        ]
-        named += [name for term in self.own_terms.values() for name in term.names]
-        return [name for name in dict.fromkeys(named) if name and name not in (c.age, c.grade)]
+        return {ROSTER_LEVEL: [*c.wage.columns, c.male]} if c.wage.from_roster else {}
 
-    def declare(self, frame: pd.DataFrame, weights: np.ndarray, fixed: Collection[str]) -> Model:
+    def declare(self, frame: pd.DataFrame, weights: np.ndarray) -> Model:
         """The model, with its parameters' scales and any pass rates taken from this sample."""
-        parameters = calibration.parameters(self, frame, weights, fixed)
-        return self.with_inputs(parameters, calibration.tables(self.settings, frame, weights))
+        c, rates = self.settings, self.settings.pass_rates
+        parameters = calibration.parameters(self, frame, weights)
+        if isinstance(rates, PassHistory):
+            rates = rates.estimate(frame, c.age, c.grade, c.ages, c.grades, weights)
+        return self.with_inputs(parameters, calibration.tables(c, rates))
 
-    def with_inputs(self, parameters: Any, tables: Any) -> Model:
+    def without_data(self) -> Model:
         c = self.settings
-        return Model(
-            period=c.age,
-            periods=c.ages,
-            states={c.grade: c.grades},
-            choices=["work", "school"],
-            covariates=self.covariates,
-            types=Types(c.types, shares=c.type_shares),
-            utility=self.utility,
-            moves=self.moves,
-            terminal=self.terminal,
-            discount=c.discount,
-            parameters=parameters,
-            tables=tables,
-        )
+        if isinstance(c.pass_rates, PassHistory) or (c.wage.from_roster and not c.wage.equation):
+            return super().without_data()
+        return self.with_inputs(calibration.unscaled(self), calibration.tables(c, c.pass_rates))
+
+    def check(self, frame: pd.DataFrame, fixed: Collection[str]) -> None:
+        calibration.refuse_collinear_terms(self, frame, fixed)
+
+    def quantities(self, fit: SchoolingFit) -> dict[str, float]:
+        effects = fit.effects(std_errors=False)["effect"]
+        return {"mean_effect": float(np.average(effects, weights=fit.row_weights()))}
+
+    def quantity_errors(self, fit: SchoolingFit) -> dict[str, float | None]:
+        return {"mean_effect": fit.average_effect().std_error}
+
+    def warnings(self, fit: SchoolingFit) -> list[str]:
+        return fit.own_warnings()
+
+    def state(self, model: Model) -> dict[str, Any]:
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "parameters": {name: asdict(each) for name, each in model.parameters.items()},
+            "tables": dict(model.tables),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> tuple[Self, Model]:
+        schooling = cls(**state["settings"])
+        parameters = {
+            name: Parameter(**{key: value for key, value in each.items() if value is not None})
+            for name, each in state["parameters"].items()
+        }
+        tables = {name: np.array(table) for name, table in state["tables"].items()}
+        return schooling, schooling.with_inputs(parameters, tables)

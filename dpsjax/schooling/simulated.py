@@ -5,9 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from dpsjax.engine.likelihood import Likelihood
-from dpsjax.engine.sample import read_sample
-from dpsjax.prediction import simulate
+from dpsjax import simulate, solve
 from dpsjax.schooling.fit import Scenarios
 from dpsjax.schooling.model import SchoolingModel
 
@@ -76,6 +74,5 @@ def with_enrolment(
 def true_mean_effect(
     model: SchoolingModel, params: Mapping[str, float], children: pd.DataFrame
 ) -> float:
-    declared = model.declare(children, np.ones(len(children)), fixed=params)
-    scenarios = Scenarios.of(Likelihood(declared, read_sample(declared, children, None, None)))
-    return float(scenarios.by_row(np.array(declared.in_order(params))).mean())
+    without, given = Scenarios.of(solve(model, params, children))
+    return float((given.by_row() - without.by_row()).mean())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dpsjax.problem import Problem
+from dpsjax.estimators.problem import Problem
 from dpsjax.studies.preparing import declared, prepared
 from dpsjax.studies.reading import Reader
 from dpsjax.studies.schema import FitFile
@@ -34,6 +34,7 @@ def read_problem(reader: Reader[FitFile], data: pd.DataFrame | None = None) -> P
         if named.id:
             columns.refuse_repeated_ids(frame, named.id)
         if roster:
+            roster = roster.coded_as(frame)
             model, frame = model.with_wage_equation(roster), roster.joined(frame, named.id)
         return Problem(
             model,

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from dpsjax.estimation.settings import EstimationSettings
+from dpsjax.optimise.settings import EstimationSettings
 from dpsjax.schooling.grants import DesignSettings
 from dpsjax.settings import Names, Settings
 from evaluation import Cost, InputError

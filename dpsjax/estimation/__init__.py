@@ -1,1 +1,0 @@
-"""Finds a likelihood's maxima, and judges how far they can be trusted."""

@@ -1,0 +1,1 @@
+"""Maximum likelihood, choice probabilities and minimum distance."""

@@ -1,0 +1,43 @@
+"""The likelihood as a criterion. Under a given policy, it is a pseudo-likelihood."""
+
+import numpy as np
+
+from dpsjax.layout import coarse
+from dpsjax.optimise.criterion import Criterion, Curvature, Directions, Square, Theta
+from dpsjax.solver.likelihood import Likelihood
+
+
+class LikelihoodCriterion(Criterion):
+    def __init__(self, likelihood: Likelihood, by_person: np.ndarray) -> None:
+        self.likelihood, self.by_person = likelihood, by_person
+        self.model, self.share_terms = likelihood.model, likelihood.sample.share_terms
+        self.weights = likelihood.sample.per_history(by_person)
+        self.weighted = likelihood.weighted(self.weights)
+
+    def with_policy(self, policy: np.ndarray) -> "LikelihoodCriterion":
+        return LikelihoodCriterion(self.likelihood.with_policy(policy), self.by_person)
+
+    def value_and_scores(self, theta: Theta, free: np.ndarray) -> tuple[float, np.ndarray]:
+        loglik, scores = self.weighted.loglik_and_lane_scores(theta)
+        return loglik, scores[:, free]
+
+    def outer_product(self, theta: Theta, directions: Directions) -> Square:
+        scores = self.likelihood.scores(theta, directions)
+        return (scores.T * self.weights) @ scores
+
+    def curvature(self, theta: Theta, directions: Directions) -> Curvature:
+        scores, hessian = self.weighted.scores_and_hessian(theta, directions)
+        return Curvature(-hessian, scores)
+
+    def sensitivity(self, theta: Theta, directions: Directions) -> np.ndarray:
+        scores = np.nan_to_num(self.likelihood.scores(theta, directions))
+        return np.sqrt(np.average(scores**2, axis=0, weights=self.weights))
+
+    def coarse(self) -> Criterion | None:
+        """Where covariates make most people distinct."""
+        sample, tiles = self.likelihood.sample, self.likelihood.tiling.tiles
+        if sample.covariates.shape[1] < coarse.WORTHWHILE or tiles.policy is not None:
+            return None
+        merged = coarse.coarsened(sample, self.weights)
+        likelihood = Likelihood(self.model, merged, tiles.following is not None)
+        return LikelihoodCriterion(likelihood, self.by_person)

@@ -1,0 +1,1 @@
+"""Rows as people, the states that they can reach, and tiles of that work."""

@@ -1,0 +1,1 @@
+"""What a user declares, and its functions as recorded JAX programs."""

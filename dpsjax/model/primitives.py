@@ -1,0 +1,152 @@
+"""A model's recorded functions, applied to arrays of states, types and people."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from dpsjax.model import functions
+from dpsjax.model.declaration import Model
+from dpsjax.model.functions import Flows, Inputs, Shape, example_inputs
+from dpsjax.model.rolling import rolled
+from dpsjax.model.tracing import Recording, record
+from dpsjax.runtime.precision import in_float64
+from evaluation.errors import InputError
+
+
+@dataclass(frozen=True)
+class Primitives:
+    """The part of a model that shapes compiled code. Models with equal primitives share it."""
+
+    flows: Recording
+    terminal_value: Recording
+    next_states: Recording
+    outcomes: Recording
+    shape: Shape
+    discount: Any  # a number, or the name of a parameter
+    shock_scale: Any
+    stationary: bool
+    parameters: tuple[tuple[str, bool], ...]  # (name, whether it differs by type)
+    type_count: int
+
+    @property
+    def digests(self) -> list[str]:
+        return [
+            x.digest for x in (self.flows, self.terminal_value, self.next_states, self.outcomes)
+        ]
+
+    def split(self, theta: Any) -> tuple[dict[str, Any], dict[str, Any], Any]:
+        """The parameter vector as common, type-specific and type-share parameters."""
+        common, by_type, at = {}, {}, 0
+        for name, differs in self.parameters:
+            if differs:
+                by_type[name] = theta[at : at + self.type_count]
+            else:
+                common[name] = theta[at]
+            at += self.type_count if differs else 1
+        return common, by_type, theta[at:]
+
+    def discounted(self, flows: Flows) -> Flows:
+        discount = self.discount if flows.discount is None else flows.discount
+        if self.shape.stacked and flows.discount is not None:
+            discount = discount[:, None]
+        return Flows(
+            flows.utility, jax.tree.map(lambda chance: discount * chance, flows.transitions)
+        )
+
+    def in_utils(self, flows: Flows, values: Array) -> Array:
+        """Values as the user counts them: the solver's are in shocks, and may be relative."""
+        if self.stationary:
+            values += values[0] / (
+                1 - (self.discount if flows.discount is None else flows.discount)
+            )
+        return values * self.scale_of(flows)
+
+    def scale_of(self, flows: Flows) -> Any:
+        return self.shock_scale if flows.shock_scale is None else flows.shock_scale
+
+    def outcomes_in_rows(self, inputs: Inputs) -> list[dict[tuple[int, ...], Any]]:
+        """Every input but the tables has an axis of rows."""
+        return jax.vmap(self.outcomes, (Inputs(0, 0, 0, 0, None),))(inputs)
+
+    def flows_on_grid(self, inputs: Inputs) -> Flows:
+        """Arrays [item, type, lane], of length 1 along any axis on which they are constant.
+
+        An axis of choices or branches follows that of items.
+        """
+        kinds = [{kind for kind, _ in sources} for sources in self.flows.sources]
+        varies = [("by_type" in each, bool(each - {"state", "tables"})) for each in kinds]
+        return jax.tree.unflatten(self.flows.outputs, self._on_grid(self.flows, varies, inputs))
+
+    def terminal_on_grid(self, inputs: Inputs) -> Array:
+        return self._on_grid(self.terminal_value, [(True, True)], inputs)[0]
+
+    def _on_grid(
+        self, recording: Recording, varies: Sequence[tuple[bool, bool]], inputs: Inputs
+    ) -> list[Array]:
+        """Nested maps, so that a term is computed only along the axes on which it varies."""
+        by_type, by_lane = ([0 if each[axis] else None for each in varies] for axis in (0, 1))
+        types, lanes = (
+            self.type_count,
+            jax.tree.leaves((inputs.common, inputs.by_type))[0].shape[-1],
+        )
+        over = jax.vmap(recording.leaves, (Inputs(None, 0, 0, 0, None),), by_lane, axis_size=lanes)
+        over = jax.vmap(over, (Inputs(None, None, None, 0, None),), by_type, axis_size=types)
+        arrays = jax.vmap(over, (Inputs(0, 0, None, None, None),))(inputs)
+        found = []
+        for array, own, (typed, personal) in zip(
+            arrays, recording.program.out_avals, varies, strict=True
+        ):
+            array = array.reshape(
+                len(array), types if typed else 1, lanes if personal else 1, *own.shape
+            )
+            found.append(jnp.moveaxis(array, -1, 1) if own.shape else array)
+        return found
+
+
+@in_float64
+def primitives_of(model: Model) -> Primitives:
+    """Trace the model's functions, without compiling, and refuse a wrong declaration."""
+    inputs = example_inputs(model)
+    flows, terminal, next_states = (
+        record(functools.partial(x, model), inputs)
+        for x in (functions.flows, functions.terminal_value, functions.next_states)
+    )
+    shape = next_states.outputs.unflatten(range(next_states.outputs.num_leaves))[0]
+    outcomes = record(
+        functools.partial(functions.outcome_distributions, model, shape.stacked), inputs
+    )
+    if shape.stacked:
+        flows, next_states, outcomes = (
+            record(rolled(x), inputs) for x in (flows, next_states, outcomes)
+        )
+    for kind, name in set().union(*next_states.sources):
+        if kind != "state":
+            label = model.covariates[int(name)] if kind == "covariates" else name
+            raise InputError(
+                f"A next state in `moves` depends on '{label}'. Next states may depend on the "
+                "period and states only: list each one, and let its probability depend on that."
+            )
+    parameters = tuple((name, each.by_type) for name, each in model.parameters.items())
+    timing = model.discount, model.shock_scale, model.stationary
+    return Primitives(
+        flows, terminal, next_states, outcomes, shape, *timing, parameters, model.types.count
+    )
+
+
+def refuse_unused(model: Model, primitives: Primitives) -> None:
+    recordings = primitives.flows, primitives.terminal_value, primitives.outcomes
+    used = {
+        name
+        for each in recordings
+        for sources in each.sources
+        for kind, name in sources
+        if kind in ("common", "by_type")
+    }
+    for name in model.parameters:
+        if name not in used:
+            raise InputError(f"Parameter '{name}' is declared, but the model never uses it.")

@@ -1,0 +1,1 @@
+"""Maximises any criterion, tests for convergence, and gives errors and warnings."""

@@ -1,0 +1,129 @@
+"""From an objective to estimates: search, finish, infer, and say what to distrust."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dpsjax.layout.people import People
+from dpsjax.optimise.convergence import Convergence, finish
+from dpsjax.optimise.diagnostics import warnings_of
+from dpsjax.optimise.inference import Flag, Uncertainty, infer
+from dpsjax.optimise.multistart import Multistart
+from dpsjax.optimise.objective import Evaluation, Objective
+from dpsjax.optimise.search import LocalMaximum, Search, merged
+from dpsjax.optimise.settings import EstimationSettings
+from dpsjax.optimise.type_labels import TypeLabels
+from evaluation.errors import InputError
+
+CONTENDERS, CONTENDING = 3, 0.5  # Newton steps go to so many maxima, this near the best
+SENSITIVITY_FACTOR, SENSITIVITY_STARTS = 3, 6
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where some starts ended. It is `confirmed` if the exact Hessian showed it to be a maximum."""
+
+    params: dict[str, float]
+    loglik: float
+    objective: float  # the log-likelihood plus the log prior, less its constant
+    starts: int
+    confirmed: bool
+    prior: float | None
+    quantities: dict[str, float] = field(default_factory=dict)  # the specification's own
+
+    @property
+    def mean_effect(self) -> float | None:
+        """The quantity of that name, if there is one."""
+        return self.quantities.get("mean_effect")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    optima: list[Optimum]  # best first
+    other_priors: list[Optimum]
+    flags: dict[str, Flag]
+    uncertainty: Uncertainty
+    gain_left: float
+    warnings: list[str]
+    people: float
+    clusters: int | None
+    errors: str
+    optimizer: str
+    seed: int
+    estimator: str = "likelihood"
+    bounds: dict[str, Any] = field(default_factory=dict)  # those given beside the declared ones
+    quantity_errors: dict[str, float | None] = field(default_factory=dict)
+
+
+def _coarse(objective: Objective) -> Objective | None:
+    criterion, space = objective.criterion.coarse(), objective.space
+    found = criterion and Objective(criterion, space)
+    # A neighbour's covariates may forbid a choice that was made.
+    return found if found and np.isfinite(found(space.point(space.given)).value) else None
+
+
+def estimate(
+    objective: Objective,
+    people: People,
+    settings: EstimationSettings,
+    multistart: Multistart,
+) -> Estimate:
+    space, model = objective.space, objective.criterion.model
+    labels = TypeLabels(model, space)
+    rough = _coarse(objective) if settings.coarsen and settings.starts != 1 else None
+    search = Search(multistart, labels, settings.seed)
+
+    def searched(
+        find: Callable[[Objective], list[LocalMaximum]], prior: float | None, first: int
+    ) -> list[LocalMaximum]:
+        exact = objective.with_prior(prior)
+        found = rough and search.refined(exact, find(rough.with_prior(prior)), first)
+        return found or find(exact)
+
+    maxima = searched(
+        lambda x: search.run(x, settings.starts, model.types.count > 1), space.prior, CONTENDERS
+    )
+
+    if not maxima:
+        raise InputError("What is to be maximised is not finite at any start.")
+    tested: list[Convergence] = []
+    for maximum in maxima[:CONTENDERS]:
+        if not tested or maximum.at.value > tested[0].at.value - CONTENDING:
+            convergence = finish(objective, maximum.at, labels.in_order)
+            maximum.at = convergence.at
+            tested.append(convergence)
+    maxima = merged(maxima)
+    best = max(tested, key=lambda each: each.at.value)
+
+    def optimum(maximum: LocalMaximum, prior: float | None) -> Optimum:
+        at: Evaluation = maximum.at
+        confirmed = any(each.at is at and each.converged for each in tested)
+        return Optimum(
+            space.params(at.point), at.criterion, at.value, maximum.starts, confirmed, prior
+        )
+
+    others = (
+        [space.prior / SENSITIVITY_FACTOR, space.prior * SENSITIVITY_FACTOR] if space.prior else []
+    )
+    leaders = maxima[:SENSITIVITY_STARTS]
+    uncertainty, flags = infer(space, best, people, settings.errors)
+    return Estimate(
+        optima=[optimum(maximum, space.prior) for maximum in maxima],
+        other_priors=[
+            optimum(searched(lambda x: search.restarted(x, leaders), prior, 1)[0], prior)
+            for prior in others
+        ],
+        flags=flags,
+        uncertainty=uncertainty,
+        gain_left=best.gain_left,
+        warnings=warnings_of(space, best, maxima, flags, people, settings.errors),
+        people=float(people.copies.sum()),
+        clusters=people.clusters,
+        errors=settings.errors,
+        optimizer=settings.optimizer,
+        seed=settings.seed,
+        estimator=settings.estimator,
+        bounds=settings.bounds,
+    )

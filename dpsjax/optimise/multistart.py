@@ -1,0 +1,59 @@
+"""Maximises from many points at once, keeping and counting each as it ends."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from dpsjax.optimise.checkpoint import Checkpoint
+from dpsjax.optimise.objective import Evaluation, Objective
+from dpsjax.optimise.space import Point
+from dpsjax.optimise.type_labels import TypeLabels
+from dpsjax.runtime.threads import parallel_map
+from dpsjax.runtime.workers import Workers
+
+Progress = Callable[[int, int], None]  # those finished, and the most that there will be
+MODULES = {"newton": "ascent", "optax": "with_optax", "jaxopt": "with_jaxopt"}
+
+
+@dataclass
+class Multistart:
+    optimizer: str
+    workers: Workers
+    folder: Path | None
+    progress: Progress | None
+    most: int = 0
+    _finished: list[float] = field(default_factory=list)
+
+    def __call__(self, objective: Objective, points: list[Point]) -> list[Evaluation]:
+        kept = Checkpoint(self.folder, objective, self.optimizer) if self.folder else None
+        recalled = parallel_map(kept.recall, points) if kept else [None] * len(points)
+        for end in filter(None, recalled):
+            self._count(end)
+        left = [point for point, end in zip(points, recalled, strict=True) if end is None]
+
+        def finished(number: int, end: Evaluation) -> None:
+            if kept:
+                kept.keep(left[number], end)
+            self._count(end)
+
+        maximise = functools.partial(_from_point, self.optimizer, objective)
+        ends = iter(self.workers.map(maximise, left, finished))
+        return [end or next(ends) for end in recalled]
+
+    def _count(self, end: Evaluation) -> None:
+        self._finished.append(end.value)
+        if self.progress:
+            self.progress(len(self._finished), max(self.most, len(self._finished)))
+
+
+def _from_point(optimizer: str, objective: Objective, point: Point) -> Evaluation:
+    at = objective(point)
+    if not np.isfinite(at.value):
+        return at
+    end = importlib.import_module(f"{__package__}.{MODULES[optimizer]}").maximise(objective, at)
+    ordered = TypeLabels(objective.criterion.model, objective.space).in_order(end.point)
+    return end if np.array_equal(ordered, end.point) else objective(ordered)

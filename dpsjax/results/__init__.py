@@ -1,0 +1,1 @@
+"""Solved and estimated models, and what follows from them."""

@@ -1,0 +1,279 @@
+"""A model at given parameters, and all that it says of people."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.layout.sample import read_sample
+from dpsjax.model.declaration import Model, ModelFunction
+from dpsjax.results.counterfactual import Counterfactual, counterfactual
+from dpsjax.results.data import Columns, Data
+from dpsjax.results.expectation import Expectation
+from dpsjax.results.prediction import Prediction
+from dpsjax.results.specification import Specification, specification_of
+from dpsjax.solver.occupancy import FINAL, Occupancy
+from dpsjax.solver.options import Options, options_of
+from dpsjax.solver.simulation import draw_paths
+from dpsjax.solver.solver import Solver
+from dpsjax.solver.stationary import MOST_DENSE
+from dpsjax.solver.transitions import refuse_bad_transitions
+from evaluation import columns
+from evaluation.errors import InputError, suggestion
+
+MOST_LISTED = 5_000_000  # states, where no rows are given
+
+Tables = Mapping[str, Any] | None
+
+
+def solve(
+    model: Model | Specification,
+    params: Mapping[str, float],
+    frame: pd.DataFrame | None = None,
+    *,
+    person: str | None = None,
+    weights: str | None = None,
+) -> "Solution":
+    """The model at these values of all its parameters. It needs no data.
+
+    A `frame` gives the rows that methods use by default, and those for any first stage. `person`
+    and `weights` name columns, there and in later rows.
+    """
+    specification, named = specification_of(model), Columns(person=person, weights=weights)
+    if frame is None:
+        declared, data = specification.without_data(), None
+    else:
+        for name in filter(None, (person, weights)):
+            columns.column(frame, name)
+        specification, frame, declared = specification.declared_on(frame, named.row_weights(frame))
+        data = Data(declared, frame, person)
+    values = dict(zip(declared.parameter_names, map(float, declared.in_order(params)), strict=True))
+    _refuse_outside_bounds(declared, values)
+    return Solution(declared, values, specification, named, data)
+
+
+def simulate(
+    model: Model | Specification,
+    params: Mapping[str, float],
+    frame: pd.DataFrame,
+    *,
+    seed: int = 0,
+    periods: int | None = 1,
+    choice: str = "choice",
+    tables: Tables = None,
+) -> pd.DataFrame:
+    """Give each row's person a type, and follow them for `periods` (None: to the horizon).
+
+    The result has a row for each person and period, under the person's index label. Its `choice`
+    column holds positions in the model's choices, and `simulated_type` counts from 1.
+    """
+    solution = solve(model, params, frame)
+    return solution.simulate(seed=seed, periods=periods, choice=choice, tables=tables)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution:
+    """From `dpsjax.solve`, or `fit.solution`. It solves the states that the rows asked for reach.
+
+    Each method takes a `frame` of states and covariates. Without one it uses the rows given to
+    `solve` or the estimation sample, or else every state of a model that has no covariates.
+    `tables` replace some of the model's.
+    """
+
+    model: Model
+    params: dict[str, float]
+    specification: Specification
+    columns: Columns
+    data: Data | None
+
+    def values(
+        self, frame: pd.DataFrame | None = None, *, type: int | None = None, tables: Tables = None
+    ) -> pd.DataFrame:
+        """Each row's `value`, before the shocks are seen, and each choice's without its own shock.
+
+        Shocks have a mean of zero. Types are averaged by their shares, or give one `type`, from 1.
+        """
+        if "value" in self.model.choices:
+            raise InputError("A choice is named 'value', as the first column here is. Rename it.")
+        index, found, shares = self._options(frame, type, tables)
+        both = np.concatenate([found.expected_maximum[:, None], found.values], axis=1)
+        with np.errstate(invalid="ignore"):  # a type with no share may lack the choice
+            mixed = np.where(shares > 0, both * shares, 0).sum(axis=2)
+        return pd.DataFrame(mixed, index, ["value", *self.model.choices])
+
+    def predict(
+        self, frame: pd.DataFrame | None = None, *, type: int | None = None, tables: Tables = None
+    ) -> pd.DataFrame:
+        """Each choice's probability in each row: mixed over types, or for one `type`, from 1."""
+        index, found, shares = self._options(frame, type, tables)
+        return pd.DataFrame(
+            (found.probabilities * shares).sum(axis=2), index, list(self.model.choices)
+        )
+
+    def prediction(
+        self, choice: str, frame: pd.DataFrame | None = None, *, tables: Tables = None
+    ) -> Prediction:
+        """One choice's probability, with its gradients."""
+        choices = list(self.model.choices)
+        if choice not in choices:
+            raise InputError(f"The model has no choice '{choice}'. {suggestion(choice, choices)}")
+        solver = self._under(self.laid_out(frame).rows, tables)
+        return Prediction(solver, choices.index(choice), self.theta)
+
+    def simulate(
+        self,
+        frame: pd.DataFrame | None = None,
+        *,
+        seed: int = 0,
+        periods: int | None = 1,
+        choice: str | None = None,
+        tables: Tables = None,
+    ) -> pd.DataFrame:
+        """As `dpsjax.simulate`, from each person's first row."""
+        model, people = self.model, self.first_rows(frame)
+        if periods is not None and periods < 1:
+            raise InputError("Simulate at least one period.")
+        if model.stationary and periods is None:
+            raise InputError("The model has no horizon, so say how many periods to simulate.")
+        solver = self._of_people(people, tables)
+        paths = draw_paths(solver, self.theta, periods or len(model.grids[model.period]), seed)
+        drawn = dict(zip(model.variables, paths.values, strict=True))
+        drawn |= dict(zip(model.outcomes, paths.outcomes, strict=True))
+        if model.stationary:
+            first = people[model.period].to_numpy()[paths.person] if model.period in people else 0
+            drawn[model.period] = first + np.arange(len(paths.person)) % (periods or 1)
+        drawn |= {choice or self.columns.choice: paths.choice, "simulated_type": paths.type + 1}
+        return people.iloc[paths.person].assign(**drawn)
+
+    def distribution(
+        self,
+        frame: pd.DataFrame | None = None,
+        *,
+        periods: int | None = None,
+        tables: Tables = None,
+    ) -> pd.DataFrame:
+        """The exact `share` of all the people in each period, state and choice.
+
+        They start from their first rows. The choice is "final" for the states in which they end.
+        With no horizon, give `periods`.
+        """
+        people = self.first_rows(frame)
+        solver = self._of_people(people, tables)
+        weights = solver.sample.per_history(self.columns.row_weights(people))
+        occupancy = Occupancy(solver, weights, periods)
+        masses, names = occupancy.at(self.theta)[:-1], [*self.model.choices, "final"]
+        _refuse_unless_finite(masses)
+        choice = np.where(occupancy.choice == FINAL, len(names) - 1, occupancy.choice)
+        table = occupancy.cells.assign(choice=np.array(names, dtype=object)[choice], share=masses)
+        return table[masses > 0].reset_index(drop=True)
+
+    def counterfactual(self, frame: pd.DataFrame | None = None, **changes: Any) -> Counterfactual:
+        """As a fit's `counterfactual`, with no errors."""
+        people = self.first_rows(frame)
+        weights = self.columns.row_weights(people)
+        return counterfactual(self.model, self.params, people, weights, None, **changes)
+
+    def expectation(
+        self,
+        reward: ModelFunction,
+        frame: pd.DataFrame | None = None,
+        *,
+        terminal: ModelFunction | None = None,
+        tables: Tables = None,
+    ) -> Expectation:
+        """The mean over rows of a reward's expected sum from there on, as people choose.
+
+        `reward` and `terminal` are written as a model's `utility` and `terminal` are. `tables` are
+        further ones for them to read.
+        """
+        data = self.laid_out(frame)
+        weights = data.rows.sample.per_history(self.columns.row_weights(data.frame))
+        return Expectation(data.rows, self.params, weights, reward, terminal, tables or {})
+
+    @property
+    def theta(self) -> np.ndarray:
+        return np.array(list(self.params.values()))
+
+    def on(self, frame: pd.DataFrame | None) -> "Solution":
+        """The same with other default rows, which it then lays out only once."""
+        return replace(self, data=self.laid_out(frame))
+
+    def rows(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
+        """The rows, with any columns that a first stage adds."""
+        return self.laid_out(frame).frame
+
+    def laid_out(self, frame: pd.DataFrame | None) -> Data:
+        if frame is None and self.data:
+            return self.data
+        frame = self.specification.with_columns(self._every_state() if frame is None else frame)
+        return Data(self.model, frame, self.columns.present_in(frame).person)
+
+    def first_rows(self, frame: pd.DataFrame | None) -> pd.DataFrame:
+        data = self.laid_out(frame)
+        if data.person is None:
+            return data.frame
+        return data.frame.iloc[read_sample(self.model, data.frame, None, data.person).first_row]
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name} = {value:.4g}" for name, value in self.params.items())
+        return f"A model of {len(self.model.choices)} choices, solved at {values}."
+
+    def _of_people(self, people: pd.DataFrame, tables: Tables) -> Solver:
+        return self._under(Solver(self.model, read_sample(self.model, people, None, None)), tables)
+
+    def _under(self, solver: Solver, tables: Tables) -> Solver:
+        solver = solver.with_tables(tables or {})
+        refuse_bad_transitions(solver, self.theta, tables)
+        return solver
+
+    def _options(
+        self, frame: pd.DataFrame | None, type: int | None, tables: Tables
+    ) -> tuple[pd.Index, Options, np.ndarray]:
+        """By row. The shares of the types are [row, 1, type]."""
+        count, data = self.model.types.count, self.laid_out(frame)
+        if type not in (None, *range(1, count + 1)):
+            raise InputError(f"The model's types are 1 to {count}, not {type}.")
+        found = options_of(self._under(data.rows, tables), self.theta)
+        _refuse_unless_finite(found.probabilities)
+        found = Options(*(each[data.rows.sample.history_of_row] for each in found))
+        shares = found.type_shares[:, None] if type is None else np.eye(count)[None, None, type - 1]
+        return data.frame.index, found, np.asarray(shares)
+
+    def _every_state(self) -> pd.DataFrame:
+        model = self.model
+        if needed := sorted({*model.covariates, *model.types.terms[1:]} - {*model.variables}):
+            raise InputError(f"The model reads {', '.join(needed)}, so pass the rows as `frame`.")
+        if math.prod(map(len, model.grids.values())) > MOST_LISTED:
+            raise InputError("The model has too many states to list. Pass some as `frame`.")
+        index = pd.MultiIndex.from_product(list(model.grids.values()), names=model.variables)
+        frame = index.to_frame()
+        return frame if index.nlevels > 1 else frame.set_axis(index.get_level_values(0))
+
+
+def _refuse_outside_bounds(model: Model, params: Mapping[str, float]) -> None:
+    """Other bounds only guide the search, but these two keep the model solvable."""
+    for name, value in params.items():
+        if not math.isfinite(value):
+            raise InputError(f"The value of '{name}' is {value}.")
+    for given in (x for x in (model.discount, model.shock_scale) if isinstance(x, str)):
+        for name in model.labels(given):
+            value = params[name]
+            sound = value > 0
+            if given == model.discount:
+                sound = 0 <= value < 1 or (value == 1 and not model.stationary)
+            if not sound:
+                raise InputError(
+                    f"The value {value:g} of '{name}' leaves the model with no solution."
+                )
+
+
+def _refuse_unless_finite(numbers: Any) -> None:
+    if not np.isfinite(numbers).all():
+        raise InputError(
+            "The model has no finite solution at these parameters. Check that every utility is a "
+            "number, and that every state keeps a choice. With no horizon, this also happens if "
+            f"over {MOST_DENSE:,} states mix slowly."
+        )

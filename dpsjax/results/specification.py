@@ -1,0 +1,131 @@
+"""A model together with the steps that build it from data."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from dpsjax.model.declaration import Model
+from evaluation.errors import InputError
+
+
+class Declared(NamedTuple):
+    specification: "Specification"  # with its first stages run
+    frame: pd.DataFrame  # with the columns that they add
+    model: Model
+
+
+class Specification(ABC):
+    """Stands wherever a `Model` does. Write `declare`; the rest is optional.
+
+    Whatever `declare` estimates from the data, such as transition shares, is estimated again in
+    every bootstrap draw. Put such numbers in the model's `tables`, and nothing compiles again.
+    """
+
+    TIMES_DRAWN = "times drawn"  # in a bootstrap draw, the column that counts each row
+
+    default_prior: float | None = None
+    fit_class: Any = None  # a subclass of `Fit`, with methods of its own
+    _type_count: int | None = None
+
+    @abstractmethod
+    def declare(self, frame: pd.DataFrame, weights: np.ndarray) -> Model:
+        """The model for these rows. `weights` count each row, and may be zero."""
+
+    def first_stage(self, frame: pd.DataFrame, weights: np.ndarray) -> Self:
+        """Estimates what `with_columns` needs, and returns the specification that knows it."""
+        return self
+
+    def with_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Any rows, with the columns that the first stage adds, such as a predicted wage."""
+        return frame
+
+    @property
+    def added_columns(self) -> Mapping[str, Sequence[str]]:
+        """The columns that decide each added covariate. Naming them makes draws far quicker."""
+        return {}
+
+    def check(self, frame: pd.DataFrame, fixed: Collection[str]) -> None:  # noqa: B027
+        """Raises `InputError` if these rows cannot identify the parameters that are not `fixed`."""
+
+    def without_data(self) -> Model:
+        """The model, where it needs no first stage."""
+        raise InputError(f"{type(self).__name__} is built from data, so give those as `frame`.")
+
+    def quantities(self, fit: Any) -> Mapping[str, float]:
+        """Numbers to report at each maximum and in each draw, from a `Fit` that stands there."""
+        return {}
+
+    def quantity_errors(self, fit: Any) -> Mapping[str, float | None] | None:
+        """Their standard errors. By default they come from numerical derivatives."""
+        return None
+
+    def warnings(self, fit: Any) -> list[str]:
+        """Further reasons to distrust the `Fit`."""
+        return ["The standard errors take the first stage as known. `bootstrap` allows for it."]
+
+    def with_types(self, count: int) -> Self:
+        changed = copy.copy(self)
+        changed._type_count = count
+        return changed
+
+    def state(self, model: Model) -> dict[str, Any] | None:
+        """All that `from_state` needs, as JSON values and arrays, and none of the rows."""
+        return None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> tuple[Self, Model]:
+        raise InputError(f"{cls.__name__} has no `from_state`, so give its Model to Fit.load.")
+
+    def declared_on(self, frame: pd.DataFrame, weights: np.ndarray) -> Declared:
+        """Runs every step, on a copy, since draws run side by side."""
+        fitted = copy.deepcopy(self).first_stage(frame, weights)
+        frame = fitted.with_columns(frame)
+        model = fitted.declare(frame, weights)
+        if not isinstance(model, Model):
+            raise InputError(f"{type(self).__name__}.declare must return a dpsjax.Model.")
+        return Declared(fitted, frame, _with_types(model, self._type_count))
+
+
+class AsDeclared(Specification):
+    """A model that takes nothing from the data."""
+
+    def __init__(self, model: Model | None) -> None:
+        self._model = model
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self  # it has no first stage to change it
+
+    def declare(self, frame: pd.DataFrame, weights: np.ndarray) -> Model:
+        return self.without_data()
+
+    def without_data(self) -> Model:
+        if self._model is None:
+            raise InputError(
+                "A file holds no code, so give the model: Fit.load(path, model=model)."
+            )
+        return self._model
+
+    def warnings(self, fit: Any) -> list[str]:
+        return []
+
+
+def specification_of(model: Model | Specification) -> Specification:
+    if not isinstance(model, Model | Specification):
+        raise InputError(f"Give a dpsjax.Model or a Specification, not {type(model).__name__}.")
+    return model if isinstance(model, Specification) else AsDeclared(model)
+
+
+def _with_types(model: Model, count: int | None) -> Model:
+    if count is None:
+        return model
+    parameters = dict(model.parameters)
+    for name in (name for name, each in parameters.items() if each.by_type):
+        old = model.starts(name)
+        starts = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(old)), old)
+        parameters[name] = replace(parameters[name], start=starts.tolist())
+    return replace(model, parameters=parameters, types=replace(model.types, count=count))

@@ -1,0 +1,1 @@
+"""Precision, compiling, devices, threads and clusters. Nothing here knows of a model."""

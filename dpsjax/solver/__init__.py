@@ -1,0 +1,1 @@
+"""Values, choice probabilities, the likelihood and the distribution of states."""

@@ -1,0 +1,93 @@
+"""Draws people's types, choices and moves from a solved model."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from dpsjax.layout.sample import type_shares
+from dpsjax.model.distributions import draw_among
+from dpsjax.model.functions import Inputs
+from dpsjax.model.primitives import Primitives
+from dpsjax.runtime.compiler import compiled
+from dpsjax.runtime.precision import in_float64
+from dpsjax.solver import kernels
+from dpsjax.solver.solver import Solver
+
+
+class Paths(NamedTuple):
+    """One entry for each person and period, in that order."""
+
+    person: np.ndarray
+    type: np.ndarray
+    values: np.ndarray  # [variable, entry]: the period and states
+    choice: np.ndarray
+    outcomes: list[np.ndarray]  # NaN under the choices that do not show them
+
+
+def draw_paths(solver: Solver, theta: np.ndarray, periods: int, seed: int) -> Paths:
+    """From each person's first state, for `periods` or to the horizon."""
+    generator = np.random.default_rng(seed)
+    tiles, history = solver.tiling.tiles, solver.sample.history_of_person
+    found = solver.runner.run(kernels.choice_and_transition_probabilities, theta)
+    choice_shares, chances = solver.runner.program.choices.on_host(*found)
+    successors = tiles.successors.reshape(*tiles.successors.shape[:2], -1)
+    tile, slot = (each[history] for each in solver.tiling.place)
+    type_ = draw_among(type_shares(solver.model, solver.sample, theta)[history].T, generator)
+    people = np.array(
+        [
+            np.arange(len(history)),
+            tile,
+            tiles.observed[tile, 0, slot],
+            type_,
+            tiles.lane[tile, slot],
+        ]
+    )
+
+    def at_people(arrays: list[np.ndarray]) -> np.ndarray:
+        _, tile, item, type_, lane = people
+        return np.array([a[tile, item, type_ % a.shape[2], lane % a.shape[3]] for a in arrays])
+
+    entries = []
+    for _ in range(periods):
+        person, tile, item, type_, _ = people
+        others = at_people(choice_shares)
+        choice = draw_among(np.vstack([(1 - others.sum(axis=0)).clip(0), others]), generator)
+        entries.append(np.vstack([person, type_, choice, tiles.items.state[tile, :, item].T]))
+        edges = [
+            np.asarray(branches)[draw_among(at_people(of_choice), generator)]
+            for branches, of_choice in zip(solver.graph.edges, chances, strict=True)
+        ]
+        edge = np.array(edges)[choice, np.arange(len(choice))]
+        people[2] = successors[tile, edge, item] - tiles.terminal.group.shape[1]
+        people = people[:, people[2] >= 0]
+    joined = np.hstack(entries)
+    joined = joined[:, np.argsort(joined[0], kind="stable")]
+    paths = Paths(joined[0], joined[1], joined[3:], joined[2], [])
+    return paths._replace(outcomes=_outcomes(solver, theta, paths, generator))
+
+
+@in_float64
+def _outcomes(
+    solver: Solver, theta: np.ndarray, paths: Paths, generator: np.random.Generator
+) -> list[np.ndarray]:
+    if not solver.model.outcomes:
+        return []
+    primitives, sample = solver.primitives, solver.sample
+    common, by_type, _ = primitives.split(theta)
+    inputs = Inputs(
+        list(paths.values),
+        list(sample.covariates[:, sample.profile[sample.history_of_person[paths.person]]]),
+        {name: np.full(len(paths.person), value) for name, value in common.items()},
+        {name: values[paths.type] for name, values in by_type.items()},
+        solver.runner.tables,
+    )
+    found = []
+    for by_choice in compiled(Primitives.outcomes_in_rows)(primitives, inputs):
+        found.append(np.full(len(paths.person), np.nan))
+        for codes, given in by_choice.items():
+            distribution = kernels.of_choices_made(codes, given, paths.choice)[0]
+            for made in (paths.choice == code for code in sorted(codes)):
+                own = jax.tree.map(lambda x, made=made: np.asarray(x)[made], distribution)
+                found[-1][made] = own.draw(generator)
+    return found
