@@ -1,5 +1,6 @@
 """Reads the formats that store types: Stata, SPSS, SAS and Parquet."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import pyarrow.parquet
 
 from evaluation.reading.options import Reading, refuse_large
 from evaluation.reading.text import decoded
+from evaluation.value_labels import KEY
 
 DAY = 86_400
 
@@ -92,7 +94,8 @@ def read_parquet(path: Path, how: Reading) -> Stored:
     for at, (name, values) in enumerate(frame.items()):
         if values.dtype == object and str(name) in table.column_names:
             frame.isetitem(at, _of_objects(values, table.schema.field(str(name)).type).array)
-    stored = frame.attrs.pop("codebook", {})  # of a table that was read here, and saved by pandas
+    # The labels of a table that was read here, and then saved by pandas.
+    stored = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}")).get(KEY, {})
     frame.attrs = {}
     return Stored(frame, {name: words for name, (words, _) in stored.items()})
 

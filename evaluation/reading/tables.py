@@ -164,7 +164,8 @@ def _names(found: Iterable[Any], wanted: Collection[str], how: Reading) -> list[
     repeated = names.duplicated(keep=False)
     for name in filter(how.uses, names[repeated]):
         raise InputError(f"It has two columns named '{name}'.")
-    names[repeated] += " (column " + (names.index[repeated] + 1).astype(str) + ")"
+    for at in np.flatnonzero(repeated).tolist():
+        names.iloc[at] += f" (column {at + 1})"
     unique = (
         x.set_axis(x.map(labels.folded))[lambda y: ~y.index.duplicated(keep=False)]
         for x in (names, pd.Series(sorted(set(wanted)), dtype=object))
