@@ -16,7 +16,6 @@ from evaluation.privacy import Private
 from reduced_form.arms import ArmRegressions
 from reduced_form.formulas import Formula
 from reduced_form.recipes import built, recipe_of
-from reduced_form.recipes import named_estimator as named_estimator
 from reduced_form.translation import formula_of, invented_rows
 
 PROBES = 200  # rows on which a refit must repeat the frozen one

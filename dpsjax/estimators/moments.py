@@ -91,9 +91,7 @@ def match_moments(
 
 def _sums(model: Model, occupancy: Occupancy, moments: pd.DataFrame) -> sparse.csr_array:
     """From the masses to each moment's total, and then to each one's mass."""
-    cells = occupancy.cells.assign(
-        choice=np.array([*model.choices, "final"], object)[occupancy.choice]
-    )
+    cells = occupancy.named_cells()
     totals, counts = [], []
     among = (
         moments["among"].fillna("").replace("", "1") if "among" in moments else ["1"] * len(moments)

@@ -15,7 +15,7 @@ from dpsjax.results.data import Columns, Data
 from dpsjax.results.expectation import Expectation
 from dpsjax.results.prediction import Prediction
 from dpsjax.results.specification import Specification, specification_of
-from dpsjax.solver.occupancy import FINAL, Occupancy
+from dpsjax.solver.occupancy import Occupancy
 from dpsjax.solver.options import Options, options_of
 from dpsjax.solver.simulation import draw_paths
 from dpsjax.solver.solver import Solver
@@ -164,11 +164,9 @@ class Solution:
         solver = self._of_people(people, tables)
         weights = solver.sample.per_history(self.columns.row_weights(people))
         occupancy = Occupancy(solver, weights, periods)
-        masses, names = occupancy.at(self.theta)[:-1], [*self.model.choices, "final"]
+        masses = occupancy.at(self.theta)[:-1]
         _refuse_unless_finite(masses)
-        choice = np.where(occupancy.choice == FINAL, len(names) - 1, occupancy.choice)
-        table = occupancy.cells.assign(choice=np.array(names, dtype=object)[choice], share=masses)
-        return table[masses > 0].reset_index(drop=True)
+        return occupancy.named_cells().assign(share=masses)[masses > 0].reset_index(drop=True)
 
     def counterfactual(self, frame: pd.DataFrame | None = None, **changes: Any) -> Counterfactual:
         """As a fit's `counterfactual`, with no errors."""

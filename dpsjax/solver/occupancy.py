@@ -97,6 +97,11 @@ class Occupancy:
         *variables, self.choice = (each[example] for each in keys)
         self.cells = pd.DataFrame(dict(zip([model.period, *model.states], variables, strict=True)))
 
+    def named_cells(self) -> pd.DataFrame:
+        """`cells` with each one's `choice` by name, which is "final" where people end."""
+        names = np.array([*self._solver.model.choices, "final"], dtype=object)
+        return self.cells.assign(choice=names[self.choice])
+
     def at(self, theta: np.ndarray) -> np.ndarray:
         """The cells' masses, and then the mean welfare."""
         return self._collected(self._solver.runner.run(masses, theta, *self._given))
