@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= build/lowest
 
-.PHONY: install demo test lint test-lowest
+.PHONY: install demo test test-slow lint test-lowest
 
 $(BIN)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,7 +17,10 @@ demo: $(BIN)/.installed
 	$(BIN)/dpsjax demo --out demo
 
 test: $(BIN)/.installed
-	$(BIN)/python -m pytest -n auto --dist loadfile
+	$(BIN)/python -m pytest -n auto --dist loadfile -m "not slow"
+
+test-slow: $(BIN)/.installed
+	$(BIN)/python -m pytest -n auto --dist loadfile -m slow
 
 # With the lowest version of each library that pyproject.toml allows. It needs uv.
 test-lowest:

@@ -2,6 +2,8 @@ from .commands.study import run_study as run_study
 from .estimators.moments import match_moments as match_moments
 from .estimators.problem import Problem as Problem
 from .kernel.regressor import KernelRegression as KernelRegression
+from .model.constraints import Ordered as Ordered
+from .model.constraints import SumToOne as SumToOne
 from .model.declaration import Model as Model
 from .model.declaration import Parameter as Parameter
 from .model.declaration import Types as Types

@@ -4,6 +4,7 @@ Hotz and Miller's (1993) maximises a pseudo-likelihood in which people expect to
 the data do. Aguirregabiria and Mira's (2002) repeats that with the probabilities that it implies.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +13,38 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from dpsjax.estimators.likelihood import LikelihoodCriterion
+from dpsjax.layout.people import People
 from dpsjax.layout.sample import ABSENT
 from dpsjax.optimise.ascent import EXACTLY, ascend, maximise, rough_information
 from dpsjax.optimise.objective import Objective
+from dpsjax.optimise.settings import EstimationSettings
 from dpsjax.optimise.space import Space
 from dpsjax.solver import kernels
 from evaluation.errors import InputError
 
 SHRINKAGE, RAREST = 20, 1e-9  # observations that a smooth logit counts for in each state
 MOST_ROUNDS, SETTLED = 200, 1e-7
+
+
+def objective_of(
+    chosen: EstimationSettings,
+    criterion: LikelihoodCriterion,
+    people: People,
+    of: Callable[[LikelihoodCriterion], Objective],
+) -> Objective:
+    """What these settings maximise. `of` gives a criterion its parameters' space."""
+    if chosen.estimator == "hotz_miller" and criterion.model.types.count > 1:
+        raise InputError(
+            "The data do not show each type's choice probabilities, so Hotz and Miller's "
+            'estimator fails with types. Use estimator="npl", or start_from="hotz_miller".'
+        )
+    pseudo = of(observed := under_observed_choices(criterion))
+    if chosen.estimator == "likelihood":
+        start = at_maximum(pseudo)
+        return Objective(criterion, replace(pseudo.space, given=start))
+    if chosen.estimator == "npl":
+        return nested(observed, pseudo.space)
+    return pseudo
 
 
 def under_observed_choices(criterion: LikelihoodCriterion) -> LikelihoodCriterion:

@@ -137,11 +137,6 @@ class Problem:
             multistart = Multistart(chosen.optimizer, workers, folder, progress)
             found = estimate(objective, self._people, chosen, multistart)
         found = replace(found, warnings=found.warnings + skipped_periods(self._likelihood))
-        if chosen.estimator == "hotz_miller":
-            found.warnings.append(
-                "Hotz and Miller's estimator takes the observed choice probabilities as exact. "
-                'Where states have few rows for each choice it is biased; estimator="npl" is not.'
-            )
         data = Data(self.model, self.frame, self.columns.person, self._likelihood)
         return completed(Fit.of((self.specification, self.model, self.columns, found), data))
 
@@ -169,18 +164,7 @@ class Problem:
             return of(self._criterion)
         from dpsjax.estimators import choice_probabilities  # scikit-learn, which others can spare
 
-        if chosen.estimator == "hotz_miller" and self.model.types.count > 1:
-            raise InputError(
-                "The data do not show each type's choice probabilities, so Hotz and Miller's "
-                'estimator fails with types. Use estimator="npl", or start_from="hotz_miller".'
-            )
-        pseudo = of(observed := choice_probabilities.under_observed_choices(self._criterion))
-        if chosen.estimator == "likelihood":
-            start = choice_probabilities.at_maximum(pseudo)
-            return Objective(self._criterion, replace(pseudo.space, given=start))
-        if chosen.estimator == "npl":
-            return choice_probabilities.nested(observed, pseudo.space)
-        return pseudo
+        return choice_probabilities.objective_of(chosen, self._criterion, self._people, of)
 
     def _theta(self, params: Mapping[str, float]) -> np.ndarray:
         return np.array(self.model.in_order(params), dtype=float)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpsjax.model.constraints import Constraint, refuse_unsound
 from evaluation.errors import InputError, refuse_repeats, suggestion
 
 ModelFunction = Callable[[Any, Any], Any]
@@ -80,6 +81,7 @@ class Model:
     covariates: Sequence[str] = ()
     tables: Mapping[str, Any] = field(default_factory=dict)
     types: Types = Types()
+    constraints: Sequence[Constraint] = ()
 
     def __post_init__(self) -> None:
         if self.stationary and (self.terminal or not self.states):
@@ -119,6 +121,8 @@ class Model:
             "period, states and covariates", [self.period, *self.states, *self.covariates]
         )
         refuse_repeats("parameters", self.parameter_names)
+        labels = {name: self.labels(name) for name in self.parameters}
+        refuse_unsound(self.constraints, labels, {name: self.starts(name) for name in labels})
 
     def _range_of(self, what: str, given: float | str) -> tuple[float, float]:
         if not isinstance(given, str):
@@ -133,6 +137,11 @@ class Model:
     @property
     def stationary(self) -> bool:
         return self.periods is None
+
+    @property
+    def mixture(self) -> bool:
+        """Whether people differ in ways that are never seen, which makes for many local maxima."""
+        return self.types.count > 1
 
     @property
     def grids(self) -> dict[str, Sequence[int]]:

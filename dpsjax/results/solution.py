@@ -10,6 +10,7 @@ import pandas as pd
 
 from dpsjax.layout.sample import read_sample
 from dpsjax.model.declaration import Model, ModelFunction
+from dpsjax.model.frozen import frozen
 from dpsjax.results.counterfactual import Counterfactual, counterfactual
 from dpsjax.results.data import Columns, Data
 from dpsjax.results.expectation import Expectation
@@ -44,7 +45,7 @@ def solve(
     """
     specification, named = specification_of(model), Columns(person=person, weights=weights)
     if frame is None:
-        declared, data = specification.without_data(), None
+        declared, data = frozen(specification.without_data()), None
     else:
         for name in filter(None, (person, weights)):
             columns.column(frame, name)

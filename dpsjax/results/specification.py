@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.model.declaration import Model
+from dpsjax.model.frozen import frozen
 from evaluation.errors import InputError
 
 
@@ -88,7 +89,7 @@ class Specification(ABC):
         model = fitted.declare(frame, weights)
         if not isinstance(model, Model):
             raise InputError(f"{type(self).__name__}.declare must return a dpsjax.Model.")
-        return Declared(fitted, frame, _with_types(model, self._type_count))
+        return Declared(fitted, frame, frozen(_with_types(model, self._type_count)))
 
 
 class AsDeclared(Specification):

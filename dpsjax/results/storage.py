@@ -13,6 +13,7 @@ import numpy as np
 import dpsjax
 from dpsjax.files import refuse_newer
 from dpsjax.model.declaration import Model
+from dpsjax.model.frozen import frozen
 from dpsjax.optimise.estimate import Estimate, Optimum
 from dpsjax.optimise.inference import Uncertainty
 from dpsjax.results.data import Columns
@@ -70,7 +71,7 @@ def parts_of(content: dict[str, Any], given: Any) -> Parts:
     names = list(estimate.optima[0].params)
     if model is not None and model.parameter_names != names:
         raise InputError(f"The fit is of another model, whose parameters are {', '.join(names)}.")
-    return specification, model, Columns(**content["columns"]), estimate
+    return specification, model and frozen(model), Columns(**content["columns"]), estimate
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

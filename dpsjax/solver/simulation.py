@@ -11,6 +11,7 @@ from dpsjax.model.functions import Inputs
 from dpsjax.model.primitives import Primitives
 from dpsjax.runtime.compiler import compiled
 from dpsjax.runtime.precision import in_float64
+from dpsjax.runtime.streams import stream
 from dpsjax.solver import kernels
 from dpsjax.solver.solver import Solver
 
@@ -27,7 +28,7 @@ class Paths(NamedTuple):
 
 def draw_paths(solver: Solver, theta: np.ndarray, periods: int, seed: int) -> Paths:
     """From each person's first state, for `periods` or to the horizon."""
-    generator = np.random.default_rng(seed)
+    generator = stream(seed, "simulation")
     tiles, history = solver.tiling.tiles, solver.sample.history_of_person
     found = solver.runner.run(kernels.choice_and_transition_probabilities, theta)
     choice_shares, chances = solver.runner.program.choices.on_host(*found)
