@@ -5,12 +5,13 @@ from .kernel.regressor import KernelRegression as KernelRegression
 from .model.constraints import Ordered as Ordered
 from .model.constraints import SumToOne as SumToOne
 from .model.declaration import Model as Model
-from .model.declaration import Parameter as Parameter
-from .model.declaration import Types as Types
 from .model.distributions import Categorical as Categorical
 from .model.distributions import LogNormal as LogNormal
 from .model.distributions import Normal as Normal
 from .model.distributions import Poisson as Poisson
+from .model.parameter import Parameter as Parameter
+from .model.unobserved import Hidden as Hidden
+from .model.unobserved import Types as Types
 from .report.record import load_results as load_results
 from .resampling.bootstrap import bootstrap as bootstrap
 from .resampling.monte_carlo import monte_carlo as monte_carlo

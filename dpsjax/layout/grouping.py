@@ -15,6 +15,13 @@ def distinct(values: np.ndarray) -> np.ndarray:
     return np.sort(pd.unique(values.ravel()))
 
 
+def rank_within(group: np.ndarray, *by: np.ndarray) -> np.ndarray:
+    order = np.lexsort((*by, group))
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+    return rank
+
+
 def rank_by_start(sample: Sample, graph: Graph) -> np.ndarray:
     """A quick order, which is all that profiles seen in one state need."""
     profiles, nodes = sample.covariates.shape[1], len(graph.period)

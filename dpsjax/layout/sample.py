@@ -1,17 +1,19 @@
 """A table's rows as people, with equal covariates and equal histories merged."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from dpsjax.layout.steps import read_steps
 from dpsjax.model.declaration import Model
 from evaluation import columns, value_labels
 from evaluation.errors import InputError
 
 ABSENT = -1  # the choice in a period that a history lacks
-UNSEEN = -2  # and in rows that come with no choices
+UNSEEN = -2  # and in a step whose choice is missing
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class Sample:
     """A profile is a distinct set of covariates: the model is solved once for each.
 
     A history is a distinct profile, sequence of states and choices, and set of type-share terms:
-    the likelihood is computed once for each. A step is a person's first, second, ... row.
+    the likelihood is computed once for each. A step is a person's first, second, ... row, after
+    any declared start.
     """
 
     covariates: np.ndarray  # [covariate, profile]
@@ -29,15 +32,38 @@ class Sample:
     choice: np.ndarray  # [step, history]
     share_terms: np.ndarray  # [term, history]
     person_of_row: np.ndarray
-    step_of_row: np.ndarray
+    step_of_row: np.ndarray  # or LEFT_OUT
     first_row: np.ndarray  # [person]
     history_of_person: np.ndarray
     outcomes: np.ndarray | None = None  # [outcome, step, history], NaN where unseen
-    follows: np.ndarray | None = None  # [step, history]: whether the next step is the next period
+    elapsed: np.ndarray | None = None  # [step, history]: periods to the next step, if it is linked
+    seen: np.ndarray | None = None  # [state, step, history]: positions, or -1; None if all are seen
+
+    @property
+    def known(self) -> np.ndarray:
+        """[step, history]: whether every state was seen."""
+        exists = self.choice != ABSENT
+        return exists if self.seen is None else exists & (self.seen >= 0).all(axis=0)
+
+    @property
+    def follows(self) -> np.ndarray | None:
+        """[step, history]: whether all of a move was seen: both states, and the choice between."""
+        if self.elapsed is None:
+            return None
+        known = self.known
+        return (self.elapsed == 1) & (self.choice >= 0) & known & np.roll(known, -1, axis=0)
 
     @property
     def history_of_row(self) -> np.ndarray:
         return self.history_of_person[self.person_of_row]
+
+    def values_at(self, model: Model, step: Any, history: Any) -> dict[str, np.ndarray]:
+        """The period and states, as the user's functions see them. A hidden one is 0."""
+        sizes = [len(grid) for grid in model.states.values()]
+        positions = [*np.unravel_index(self.state[step, history], sizes)] if sizes else []
+        positions = positions if model.stationary else [self.period[step, history], *positions]
+        grids = zip(model.grids.items(), positions, strict=True)
+        return {name: np.asarray(grid)[at] for (name, grid), at in grids}
 
     def per_person(self, frame: pd.DataFrame, name: str, values: np.ndarray) -> np.ndarray:
         return _per_person(frame, name, values, self.first_row, self.person_of_row)
@@ -46,65 +72,99 @@ class Sample:
         return np.bincount(self.history_of_person, by_person, len(self.profile))
 
 
-def type_shares(model: Model, sample: Sample, theta: np.ndarray) -> np.ndarray:
-    """[history, type], at each history's first state and before its choices are seen."""
+def share_indexes(model: Model, sample: Sample, theta: np.ndarray) -> np.ndarray:
+    """[history, type]: the logs of the type shares, but for a constant."""
     others, terms = model.types.count - 1, len(sample.share_terms)
     coefficients = theta[len(theta) - others * terms :].reshape(others, terms)
-    return softmax(np.pad(sample.share_terms.T @ coefficients.T, ((0, 0), (1, 0))), axis=1)
+    return np.pad(sample.share_terms.T @ coefficients.T, ((0, 0), (1, 0)))
+
+
+def type_shares(model: Model, sample: Sample, theta: np.ndarray) -> np.ndarray:
+    """[history, type], at each history's first state and before its choices are seen."""
+    return softmax(share_indexes(model, sample, theta), axis=1)
 
 
 def read_sample(
-    model: Model,
-    frame: pd.DataFrame,
-    choice: str | None,
-    person: str | None,
-    types_from: pd.DataFrame | None = None,
+    model: Model, frame: pd.DataFrame, choice: str | None, person: str | None, linked: bool = True
 ) -> Sample:
     """Without `choice`, as for a prediction, the rows have no choices and no outcomes.
 
-    `types_from` has the same rows, as they were when their types were drawn.
+    Unless they are `linked`, no row's state is taken to follow from the one before.
     """
     if frame.empty:
         raise InputError("The table has no rows.")
-    if model.periods is not None:
-        time = period = columns.positions(frame, model.period, model.periods)
-    else:  # time only orders a person's rows. Without it they keep the table's order, far apart.
-        period, dated = np.zeros(len(frame), dtype=np.int64), person and model.period in frame
-        time = columns.numbers(frame, model.period) if dated else 2 * np.arange(len(frame))
-    state = np.zeros(len(frame), dtype=np.int64)
-    for name, grid in model.states.items():
-        state = state * len(grid) + columns.positions(frame, name, grid)
-    chosen = chosen_positions(model, frame, choice) if choice else np.full_like(state, UNSEEN)
-    person_of_row, step_of_row, first_row = _people(frame, person, model.period, time)
-    people = len(first_row)
-
+    steps = read_steps(model, frame, person, linked)
+    first_row, people = steps.first_row, len(steps.first_row)
     covariates = np.zeros((len(model.covariates), people))
     for values, name in zip(covariates, model.covariates, strict=True):
-        values[:] = _per_person(frame, name, columns.numbers(frame, name), first_row, person_of_row)
+        values[:] = steps.of_people(frame, name)
+        given = columns.numbers_with_gaps(frame, name)
+        filled = np.where(np.isnan(given), values[steps.person_of_row], given)
+        _per_person(frame, name, filled, first_row, steps.person_of_row)
     profile, profile_example = columns.distinct_rows(list(covariates), people)
 
-    def by_step(values: np.ndarray, filler: np.ndarray | float) -> np.ndarray:
-        steps = np.full((step_of_row.max() + 1, people), filler)
-        steps[step_of_row, person_of_row] = values
-        return steps
-
-    periods, states = by_step(period, period[first_row]), by_step(state, state[first_row])
-    choices = by_step(chosen, ABSENT)
-    terms = _share_terms(model, frame if types_from is None else types_from)[:, first_row]
-    follows = outcomes = None
-    if choice and len(choices) > 1:
-        follows = np.diff(by_step(time, np.nan), axis=0, append=np.nan) == 1
+    chosen = np.full(len(frame), UNSEEN)
+    if choice:
+        chosen = chosen_positions(model, frame, choice, gaps=person is not None)
+    choices = np.where(steps.exists, steps.by_step(chosen, UNSEEN), ABSENT)
+    outcomes = None
     if choice and model.outcomes:
         outcomes = np.array(
-            [by_step(columns.numbers_with_gaps(frame, x), np.nan) for x in model.outcomes]
+            [steps.by_step(columns.numbers_with_gaps(frame, x), np.nan) for x in model.outcomes]
         )
-    histories = covariates[:, profile_example], profile, periods, states, choices, terms
-    rows = person_of_row, step_of_row, first_row, np.arange(people)
-    return merged_histories(Sample(*histories, *rows, outcomes, follows))
+    # A step whose state is not known stands at the person's first, which is solved in any case.
+    known = steps.exists & (steps.seen >= 0).all(axis=0)
+    state = np.zeros_like(choices)
+    for grid, seen in zip(model.states.values(), steps.seen, strict=True):
+        state = state * len(grid) + np.where(known, seen, seen[0].clip(0))
+    period = np.where(known, steps.period, steps.period[0])
+    sample = Sample(
+        *(covariates[:, profile_example], profile, period, state, choices, np.zeros((0, people))),
+        *(steps.person_of_row, steps.step_of_row, first_row, np.arange(people), outcomes),
+        elapsed=steps.elapsed if steps.elapsed.any() else None,
+        seen=None if (known == steps.exists).all() else steps.seen,
+    )
+    first = sample.values_at(model, 0, np.arange(people))
+    for name in model.types.shares if model.types.terms else ():
+        first[name] = first[name] if name in first else steps.of_people(frame, name)
+    terms = [np.ones(people), *(model.term(x, first) for x in model.types.terms[1:])]
+    if model.types.terms:
+        sample = replace(sample, share_terms=np.array(terms, dtype=float))
+    return merged_histories(sample)
+
+
+def read_states(model: Model, frame: pd.DataFrame) -> Sample:
+    """Each row as a state to stand in, hidden part included, with no past and no type shares."""
+    rows, state = np.arange(len(frame)), np.zeros((1, len(frame)), dtype=np.int64)
+    period = state.copy()
+    if model.periods is not None:
+        period[0] = columns.positions(frame, model.period, model.periods)
+    for name, grid in model.states.items():
+        state = state * len(grid) + columns.positions(frame, name, grid)
+    covariates = np.array([columns.numbers(frame, x) for x in model.covariates]).reshape(
+        -1, len(rows)
+    )
+    profile, example = columns.distinct_rows(list(covariates), len(rows))
+    histories = profile, period, state, np.full_like(state, UNSEEN), np.zeros((0, len(rows)))
+    people = rows, np.zeros_like(rows), rows, rows
+    return merged_histories(Sample(covariates[:, example], *histories, *people))
+
+
+def with_hidden_starts(model: Model, sample: Sample) -> Sample:
+    """With a further step for each value that the hidden states may have at first, to be solved."""
+    if not model.hidden or sample.seen is None:
+        return sample
+    offsets = np.zeros(1, dtype=np.int64)
+    for name, grid in model.states.items():
+        values = np.arange(len(grid) if name in model.hidden else 1)
+        offsets = (offsets[:, None] * len(grid) + values).ravel()
+    period = np.vstack([sample.period, sample.period[:1].repeat(len(offsets), axis=0)])
+    state = np.vstack([sample.state, sample.state[0] + offsets[:, None]])
+    return replace(sample, period=period, state=state)
 
 
 def merged_histories(sample: Sample) -> Sample:
-    names = "profile", "period", "state", "choice", "share_terms", "follows", "outcomes"
+    names = "profile", "period", "state", "choice", "share_terms", "elapsed", "seen", "outcomes"
     parts = {name: x for name in names if (x := getattr(sample, name)) is not None}
     count = len(sample.profile)
     keys = [key for x in parts.values() for key in np.nan_to_num(x, nan=np.inf).reshape(-1, count)]
@@ -134,8 +194,14 @@ def rows_apart(sample: Sample) -> Sample:
     )
 
 
-def chosen_positions(model: Model, frame: pd.DataFrame, name: str) -> np.ndarray:
+def chosen_positions(
+    model: Model, frame: pd.DataFrame, name: str, gaps: bool = False
+) -> np.ndarray:
     """The column holds the choices' names, as text or labels, or their positions in the list."""
+    if gaps and not (given := columns.known(frame, [name])).all():
+        positions = np.full(len(frame), UNSEEN)
+        positions[given] = chosen_positions(model, frame[given], name) if given.any() else 0
+        return positions
     given = columns.complete(frame, name)
     codes = {choice: code for code, choice in enumerate(model.choices)}
     answers = value_labels.answers(given) if len(codes) == 2 else None
@@ -156,24 +222,6 @@ def chosen_positions(model: Model, frame: pd.DataFrame, name: str) -> np.ndarray
     return found.astype(np.int64)
 
 
-def _people(
-    frame: pd.DataFrame, person: str | None, period_name: str, period: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's person and step, and each person's first row."""
-    if person is None:
-        rows = np.arange(len(frame))
-        return rows, np.zeros_like(rows), rows
-    who = columns.group_codes(frame, person)
-    repeated = pd.DataFrame({"who": who, "period": period}).duplicated(keep=False).to_numpy()
-    fault = f"The same '{person}' has the same '{period_name}' twice"
-    columns.refuse_rows(frame, repeated, fault, "Keep one row for each person and period.")
-    order = np.lexsort((period, who))
-    begins = np.searchsorted(who[order], np.arange(who.max() + 1))
-    step = np.empty_like(order)
-    step[order] = np.arange(len(order)) - begins[who[order]]
-    return who, step, order[begins]
-
-
 def _per_person(
     frame: pd.DataFrame, name: str, values: np.ndarray, first_row: np.ndarray, who: np.ndarray
 ) -> np.ndarray:
@@ -182,11 +230,3 @@ def _per_person(
     remedy = "It must be constant; declare what changes over time as a state."
     columns.refuse_rows(frame, values != first[who], fault, remedy)
     return first
-
-
-def _share_terms(model: Model, frame: pd.DataFrame) -> np.ndarray:
-    terms = np.ones((len(model.types.terms), len(frame)))
-    for values, name in zip(terms[1:], model.types.terms[1:], strict=True):
-        first = model.periods[0] if name == model.period and model.periods is not None else 0
-        values[:] = columns.numbers(frame, name) - first
-    return terms

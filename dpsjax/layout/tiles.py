@@ -13,8 +13,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dpsjax.layout.graph import Graph
-from dpsjax.layout.grouping import distinct, rank_by_start, reach, regrouped
-from dpsjax.layout.sample import ABSENT, Sample
+from dpsjax.layout.grouping import distinct, rank_by_start, rank_within, reach, regrouped
+from dpsjax.layout.sample import ABSENT, UNSEEN, Sample
+from dpsjax.layout.trellis import Trellis
+from dpsjax.layout.trellis_tiles import Homes, Places, TileTrellis, dealt, rounded_up
 from dpsjax.runtime.devices import Sizes
 from dpsjax.runtime.threads import MOST_TOGETHER
 from evaluation.errors import InputError
@@ -46,6 +48,7 @@ class Tile(NamedTuple):
         None  # [step, slot]: where the next period was seen, if moves are scored; or -1
     )
     policy: Any = None  # [choice, item, type, lane], in place of the best choices
+    trellis: TileTrellis | None = None  # if anything is unseen
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Tiling:
     tiles: Tile  # with a leading axis of tiles on every array
     place: tuple[np.ndarray, np.ndarray]  # each history's tile and slot
     together: int  # calls that are worth running as one
+    places: Places | None = None
 
     @property
     def count(self) -> int:
@@ -100,8 +104,8 @@ def _by_reach(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Groupi
     item_group, item_node = reach(graph, group[sample.profile])
     # Dealing ignores the choices, and slots are rounded up, so redrawn outcomes keep the shape.
     cells = distinct(sample.profile * len(graph.period) + graph.observed[0]) // len(graph.period)
-    dealt = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
-    return _Grouping(lanes, group, lane, item_group, item_node, *dealt)
+    turns = _deal(np.bincount(item_group), np.bincount(group[cells]), count)
+    return _Grouping(lanes, group, lane, item_group, item_node, *turns)
 
 
 def _whole_graphs(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> _Grouping:
@@ -127,7 +131,12 @@ def _refuse_too_many(sample: Sample, graph: Graph, types: int, sizes: Sizes) -> 
 
 
 def cut_into_tiles(
-    sample: Sample, graph: Graph, types: int, sizes: Sizes, score_moves: bool = False
+    sample: Sample,
+    graph: Graph,
+    types: int,
+    sizes: Sizes,
+    score_moves: bool = False,
+    trellis: Trellis | None = None,
 ) -> Tiling:
     _refuse_too_many(sample, graph, types, sizes)
     stationary = graph.successors.shape[1] == len(graph.period)
@@ -162,10 +171,9 @@ def cut_into_tiles(
     ).T
 
     history_tile, history_lane = tile_of_group[group[sample.profile]], lane[sample.profile]
-    observed = position_of(group[sample.profile], graph.observed) - ends
-    slot = _rank_within(history_tile, history_lane, observed[0])  # in the order of memory
-    slots = int(slot.max()) + 1
-    slots += -slots % (1 << max(slots.bit_length() - 6, 0))
+    observed = position_of(group[sample.profile], graph.observed[: len(sample.choice)]) - ends
+    slot = rank_within(history_tile, history_lane, observed[0])  # in the order of memory
+    slots = rounded_up(int(slot.max()) + 1, digits=6)
     read = max(map(len, graph.edges)) if score_moves else 1
     read = max(read, len(graph.edges) if sample.outcomes is not None else 1)
     if slots * len(observed) * types * read > MOST_SEEN:
@@ -180,6 +188,7 @@ def cut_into_tiles(
         spread[history_tile, :, slot] = values.T
         return spread
 
+    choice = np.where(sample.known | (sample.choice == ABSENT), sample.choice, UNSEEN)
     tiles = Tile(
         terminal=Items(state[..., :ends], turn[:, :ends].astype(np.int32)),
         items=Items(state[..., ends:], turn[:, ends:].astype(np.int32)),
@@ -187,7 +196,7 @@ def cut_into_tiles(
         covariates=covariates,
         lane=by_slot(history_lane[None], 0, np.int32)[:, 0],
         observed=by_slot(observed, 0, np.int32),
-        choice=by_slot(sample.choice, ABSENT, np.int32),
+        choice=by_slot(choice, ABSENT, np.int32),
         share_terms=by_slot(sample.share_terms, 0, float),
     )
     if sample.outcomes is not None:
@@ -196,9 +205,14 @@ def cut_into_tiles(
     if score_moves and sample.follows is not None:
         following = np.where(sample.follows, np.roll(observed, -1, axis=0) + ends, -1)
         tiles = tiles._replace(following=by_slot(following, -1, np.int32))
+    places = None
+    if trellis:
+        homes = Homes(tile_of_group[group], lane, lambda x, y: position_of(group[x], y), ends)
+        by_tile, places = dealt(trellis, homes, sample.profile, by_slot)
+        tiles = tiles._replace(trellis=by_tile)
     work = item.size * types * lanes * (len(graph.period) if stationary else 1)
     together = min(sizes.batch // work, MOST_TOGETHER) if count == 1 else 1
-    return Tiling(tiles, (history_tile, slot), together)
+    return Tiling(tiles, (history_tile, slot), together, places)
 
 
 def _deal(items: np.ndarray, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -233,11 +247,4 @@ def _schedule(
     ends = int(widths[:, 0].max())
     padded = np.column_stack([np.full(count, ends), blocks_by_stage(block) * block])
     begins = padded.cumsum(axis=1) - padded
-    return begins[tile, stage] + _rank_within(tile * stages + stage), ends, blocks(block), block
-
-
-def _rank_within(group: np.ndarray, *by: np.ndarray) -> np.ndarray:
-    order = np.lexsort((*by, group))
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
-    return rank
+    return begins[tile, stage] + rank_within(tile * stages + stage), ends, blocks(block), block

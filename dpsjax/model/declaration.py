@@ -1,54 +1,20 @@
-"""What a user declares: a model, its parameters and its unobserved types."""
+"""The declaration of a model."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dpsjax.model.constraints import Constraint, refuse_unsound
+from dpsjax.model.parameter import Parameter
+from dpsjax.model.unobserved import Hidden, Types
 from evaluation.errors import InputError, refuse_repeats, suggestion
 
 ModelFunction = Callable[[Any, Any], Any]
 
 MOST_COMBINATIONS, MOST_VALUES = 10**18, 10_000_000  # only the reachable ones are solved
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """One parameter, or with `by_type` one for each unobserved type.
-
-    `scale` is the size of a change that matters, about one unit of utility; by default it is
-    measured at the start. It sets the spread of random starts, and of a prior around `prior_mean`.
-    An intercept's `term_means` are the mean terms of other parameters in its index: its prior is
-    then on the index at those means, and does not depend on where a covariate has its zero.
-    """
-
-    start: float | Sequence[float] = 0.0
-    lower: float = -math.inf
-    upper: float = math.inf
-    scale: float | None = None
-    prior_mean: float = 0.0
-    term_means: Mapping[str, float] = field(default_factory=dict)
-    by_type: bool = False
-    fixed: bool = False
-
-
-@dataclass(frozen=True)
-class Types:
-    """Unobserved types, whose shares are a multinomial logit in a constant and some columns."""
-
-    count: int = 1
-    shares: Sequence[str] = ()
-
-    @property
-    def terms(self) -> tuple[str, ...]:
-        return ("const", *self.shares) if self.count > 1 else ()
-
-    @property
-    def parameter_names(self) -> list[str]:
-        return [f"share[{k}:{term}]" for k in range(2, self.count + 1) for term in self.terms]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,6 +31,7 @@ class Model:
     - each of `outcomes` returns `{choice: distribution}`, for the choices under which it is seen.
 
     `periods=None` is an infinite horizon. `discount` and `shock_scale` may name parameters.
+    `initial` is the state in which everyone starts, for people who are first seen later.
     """
 
     states: Mapping[str, Sequence[int]]
@@ -80,10 +47,13 @@ class Model:
     period: str = "period"
     covariates: Sequence[str] = ()
     tables: Mapping[str, Any] = field(default_factory=dict)
-    types: Types = Types()
+    types: Types = field(default_factory=Types)
     constraints: Sequence[Constraint] = ()
+    initial: Mapping[str, int | str] | None = None
 
     def __post_init__(self) -> None:
+        own = {x: y for name, each in self.hidden.items() for x, y in each.parameters(name).items()}
+        object.__setattr__(self, "parameters", {**self.parameters, **own, **self.parameters})
         if self.stationary and (self.terminal or not self.states):
             raise InputError("With no horizon, a model needs a state, and has no `terminal`.")
         size = math.prod(map(len, self.grids.values()))
@@ -116,6 +86,7 @@ class Model:
             raise InputError("A model needs at least one type.")
         if self.types.count > 1 and not any(p.by_type for p in self.parameters.values()):
             raise InputError("The types do not differ: give some parameter `by_type=True`.")
+        self._refuse_bad_start()
         refuse_repeats("choices", self.choices)
         refuse_repeats(
             "period, states and covariates", [self.period, *self.states, *self.covariates]
@@ -123,6 +94,22 @@ class Model:
         refuse_repeats("parameters", self.parameter_names)
         labels = {name: self.labels(name) for name in self.parameters}
         refuse_unsound(self.constraints, labels, {name: self.starts(name) for name in labels})
+
+    def _refuse_bad_start(self) -> None:
+        if self.initial is None:
+            return
+        seen = [name for name in self.states if name not in self.hidden]
+        needed = [self.period, *seen] if self.stationary else seen
+        for name, value in self.initial.items():
+            if name in self.hidden:
+                raise InputError(f"'{name}' is hidden, so give its start as Hidden(initial=...).")
+            if name not in (self.period, *seen):
+                hint = suggestion(name, seen)
+                raise InputError(f"`initial` names '{name}', which is no state. {hint}")
+            if not isinstance(value, str) and value not in self.grids.get(name, [value]):
+                raise InputError(f"`initial` has {name} = {value}, which is off its grid.")
+        if lacking := [name for name in needed if name not in self.initial]:
+            raise InputError(f"`initial` needs a value, or a column, for {', '.join(lacking)}.")
 
     def _range_of(self, what: str, given: float | str) -> tuple[float, float]:
         if not isinstance(given, str):
@@ -141,7 +128,11 @@ class Model:
     @property
     def mixture(self) -> bool:
         """Whether people differ in ways that are never seen, which makes for many local maxima."""
-        return self.types.count > 1
+        return self.types.count > 1 or bool(self.hidden)
+
+    @property
+    def hidden(self) -> dict[str, Hidden]:
+        return {name: each for name, each in self.states.items() if isinstance(each, Hidden)}
 
     @property
     def grids(self) -> dict[str, Sequence[int]]:
@@ -171,10 +162,47 @@ class Model:
         return np.broadcast_to(start, count).astype(float)
 
     def in_order(self, params: Mapping[str, Any]) -> list[Any]:
-        """The values of `{name: value}`, which must name every parameter and no other."""
+        """The values of `{name: value}`, which must name every parameter and no other.
+
+        The coefficients of first states, which the user never declared, are 0 unless given.
+        """
         names = self.parameter_names
+        params = dict.fromkeys(self._about_first_states(), 0.0) | dict(params)
         for name in params.keys() - set(names):
             raise InputError(f"The model has no parameter '{name}'. {suggestion(name, names)}")
         if missing := [name for name in names if name not in params]:
             raise InputError(f"No value is given for {', '.join(missing)}.")
         return [params[name] for name in names]
+
+    def with_first_states(self, of_types: Sequence[str], of_hidden: Sequence[str]) -> "Model":
+        """With these terms in the type shares, and in hidden states' estimated starts."""
+        old = self._about_first_states()
+        hidden = {name: each.with_terms(of_hidden) for name, each in self.hidden.items()}
+        types = replace(self.types, added=tuple(of_types))
+        if types == self.types and all(x.terms == self.hidden[y].terms for y, x in hidden.items()):
+            return self
+        kept = {name: each for name, each in self.parameters.items() if name not in old}
+        return replace(self, types=types, states={**self.states, **hidden}, parameters=kept)
+
+    def for_parameters(self, names: Collection[str]) -> "Model":
+        """With the terms of first states that these parameters, such as a fit's, have."""
+
+        def terms(*prefixes: str) -> list[str]:
+            found = (x[len(y) : -1] for y in prefixes for x in names if x.startswith(y))
+            return [x for x in dict.fromkeys(found) if x.partition("=")[0] in self.variables]
+
+        of_types = [x for x in terms("share[2:") if x not in self.types.shares]
+        return self.with_first_states(of_types, terms(*(f"{name}[1:" for name in self.hidden)))
+
+    def term(self, term: str, values: Mapping[str, Any]) -> Any:
+        """A state or column, the periods since the first, or an indicator such as `place=2`."""
+        if term in values:
+            counted = term == self.period and self.periods is not None
+            return values[term] - (self.grids[term][0] if counted else 0)
+        name, _, level = term.partition("=")
+        return values[name] == int(level)
+
+    def _about_first_states(self) -> list[str]:
+        owners = [("share", range(2, self.types.count + 1), self.types.added)]
+        owners += [(name, range(1, x.count), x.terms) for name, x in self.hidden.items()]
+        return [f"{name}[{k}:{x}]" for name, levels, terms in owners for k in levels for x in terms]

@@ -8,84 +8,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from dpsjax.layout.tiles import Tile
-from dpsjax.model.functions import Inputs
+from dpsjax.layout.trellis_tiles import Lookups, TileTrellis
 from dpsjax.runtime.logs import logsumexp, total
 from dpsjax.solver.bellman import choice_values
 from dpsjax.solver.choices import BySeen, Seen, rows
+from dpsjax.solver.filter import Filtered, forward
+from dpsjax.solver.observations import IMPOSSIBLE, Observer
 from dpsjax.solver.values import LaneTheta, Program, Tables, solved
 
 Theta = Float[Array, " parameter"]
 BySlot = Float[Array, " slot"]
 
-# The log probability of an unavailable choice: minus infinity for every type would mix to NaN.
-IMPOSSIBLE = -1e100
-
 
 def in_lanes(theta: Theta, tile: Tile) -> LaneTheta:
     return jnp.broadcast_to(theta[:, None], (len(theta), tile.covariates.shape[-1]))
-
-
-def _log_choices(program: Program, theta: LaneTheta, tables: Tables, tile: Tile) -> BySeen:
-    """The log probability of each observation's choice, with any move that is scored."""
-    flows, (values, _) = solved(program, theta, tables, tile)
-    successors = tile.successors.reshape(len(tile.successors), -1)
-    seen, choices = Seen(tile.observed, tile.lane, tile.choice, successors), program.choices
-    utility, transitions = program.primitives.discounted(flows)[:2]
-    option, value = choices.options_seen(utility, transitions, values, seen)
-    if tile.policy is None and not program.primitives.stationary:  # the solver has it already
-        value = seen.pick(values, tile.observed + len(tile.terminal.group))
-    found = option - value
-    if tile.following is not None:
-        chance = choices.move_seen(flows.transitions, tile.following, seen)
-        found += _log(jnp.where(tile.following >= 0, chance, 1))
-    return jnp.where(tile.choice >= 0, found, 0)
-
-
-def _log(chance: Array) -> Array:
-    """With a derivative of zero where a move is impossible, as it may be for only some types."""
-    return jnp.where(chance > 0, jnp.log(jnp.where(chance > 0, chance, 1)), -jnp.inf)
-
-
-def _log_outcomes(program: Program, theta: LaneTheta, tables: Tables, tile: Tile) -> BySeen:
-    """Their distributions are needed only where they were seen, so not on the grid of items."""
-    shape = (program.primitives.type_count, *tile.observed.shape)
-    common, by_type, _ = program.primitives.split(rows(theta.T, tile.lane).T)
-    group = rows(tile.items.group, tile.observed)
-    inputs = Inputs(
-        [rows(each, tile.observed) for each in tile.items.state],
-        [each[group, tile.lane] for each in tile.covariates],
-        common,
-        {name: each[:, None] for name, each in by_type.items()},
-        None,
-    )
-    flat = jax.tree.map(lambda each: jnp.broadcast_to(each, shape).ravel(), inputs)
-    distributions = program.primitives.outcomes_in_rows(flat._replace(tables=tables))
-    found, choice = jnp.zeros(shape), jnp.broadcast_to(tile.choice, shape).ravel()
-    for values, by_choice in zip(tile.outcomes, distributions, strict=True):
-        for codes, given in by_choice.items():
-            distribution, made = of_choices_made(codes, given, choice)
-            seen = made & jnp.broadcast_to(~jnp.isnan(values), shape).ravel()
-            # Harmless values elsewhere, since the branch not taken still reaches the gradient.
-            value, safe = jax.tree.map(
-                lambda x, seen=seen: jnp.where(seen, x, 1),
-                (jnp.broadcast_to(values, shape).ravel(), distribution),
-            )
-            found += jnp.where(seen, safe.log_density(value), 0).reshape(shape)
-    return found
-
-
-def of_choices_made(codes: tuple[int, ...], distribution: Any, choice: Any) -> tuple[Any, Any]:
-    """Each row's own distribution, from one that these choices share; and the rows that have it."""
-    if jax.tree.leaves(distribution)[0].ndim == 1:
-        return distribution, choice == codes[0]
-    position = np.full(max(codes) + 2, -1)
-    position[list(codes)] = range(len(codes))
-    own = jnp.asarray(position)[jnp.clip(choice, -1, len(position) - 1)]
-    return jax.tree.map(lambda x: x[jnp.arange(len(own)), own], distribution), own >= 0
 
 
 def log_shares(program: Program, theta: LaneTheta, tile: Tile) -> list[BySlot]:
@@ -98,14 +37,44 @@ def log_shares(program: Program, theta: LaneTheta, tile: Tile) -> list[BySlot]:
     return [index - whole for index in indexes]
 
 
+def filtered(observer: Observer, trellis: TileTrellis, tilt: Any = 0) -> Filtered:
+    """`tilt` is added to each arc's log probability, so that one can differentiate by that."""
+
+    def seen(of: Lookups) -> Seen:
+        return observer.seen(of.item[None], of.lane, of.choice[None])
+
+    def by_entry(found: BySeen) -> Array:
+        types = observer.program.primitives.type_count
+        return jnp.broadcast_to(found, (types, 1, found.shape[-1]))[:, 0].T
+
+    options, moves = trellis.options, trellis.moves
+    outcomes = None if options.detail is None else options.detail[:, None]
+    logs = by_entry(observer.log_probability(seen(options), outcomes))
+    chances = [by_entry(observer.chance_of_move(seen(moves), moves.detail[None]))]
+    if trellis.starts:
+        chances.append(by_entry(observer.chance_of_start(seen(trellis.starts))))
+    return forward(trellis, rows(logs, trellis.option) + tilt, jnp.concatenate(chances))
+
+
+def log_steps(observer: Observer) -> tuple[BySeen, BySeen, Filtered | None]:
+    """The log probabilities of what was seen in known states, and of the stretch that follows."""
+    tile, trellis = observer.tile, observer.tile.trellis
+    none: Any = 0
+    known = none
+    if not (trellis and trellis.starts):  # with hidden states, none is known
+        seen = observer.seen(tile.observed, tile.lane, tile.choice)
+        known = observer.log_probability(seen, tile.outcomes, tile.following)
+    if not trellis:
+        return known, none, None
+    cells = filtered(observer, trellis)
+    return known, jnp.moveaxis(rows(cells.log_at(trellis.last_cells), trellis.end), -1, 0), cells
+
+
 def _log_joint(program: Program, theta: LaneTheta, tables: Tables, tile: Tile) -> list[BySlot]:
-    """For each type, the log probability of being of it and making a history's choices."""
-    chosen = _log_choices(program, theta, tables, tile)
-    if tile.outcomes is not None:
-        chosen += _log_outcomes(program, theta, tables, tile)
-    chosen = jnp.where(chosen < IMPOSSIBLE, IMPOSSIBLE, chosen)
-    shares = log_shares(program, theta, tile)
-    return [share + steps.sum(axis=0) for share, steps in zip(shares, chosen, strict=True)]
+    """For each type, the log probability of being of it and of all that a history shows."""
+    known, stretches, _ = log_steps(Observer.of(program, theta, tables, tile))
+    by_type = zip(log_shares(program, theta, tile), known + stretches, strict=True)
+    return [share + steps.sum(axis=0) for share, steps in by_type]
 
 
 def log_joint(program: Program, theta: Theta, tables: Tables, tile: Tile) -> Array:

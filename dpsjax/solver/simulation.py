@@ -13,6 +13,7 @@ from dpsjax.runtime.compiler import compiled
 from dpsjax.runtime.precision import in_float64
 from dpsjax.runtime.streams import stream
 from dpsjax.solver import kernels
+from dpsjax.solver.observations import of_choices_made
 from dpsjax.solver.solver import Solver
 
 
@@ -87,7 +88,7 @@ def _outcomes(
     for by_choice in compiled(Primitives.outcomes_in_rows)(primitives, inputs):
         found.append(np.full(len(paths.person), np.nan))
         for codes, given in by_choice.items():
-            distribution = kernels.of_choices_made(codes, given, paths.choice)[0]
+            distribution = of_choices_made(codes, given, paths.choice)[0]
             for made in (paths.choice == code for code in sorted(codes)):
                 own = jax.tree.map(lambda x, made=made: np.asarray(x)[made], distribution)
                 found[-1][made] = own.draw(generator)

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array
 
 from dpsjax.layout.graph import reachable_graph
-from dpsjax.layout.sample import Sample
+from dpsjax.layout.sample import UNSEEN, Sample, with_hidden_starts
 from dpsjax.layout.tiles import Tiling, cut_into_tiles
+from dpsjax.layout.trellis import trellis_of
 from dpsjax.model.declaration import Model
 from dpsjax.model.primitives import Primitives, primitives_of
 from dpsjax.runtime.devices import sizes_for_device
@@ -23,12 +24,16 @@ from evaluation.errors import InputError, suggestion
 class Solver:
     """Parameters, weights and tables are all arguments of the compiled code."""
 
-    def __init__(self, model: Model, sample: Sample, score_moves: bool = False) -> None:
+    def __init__(
+        self, model: Model, sample: Sample, score_moves: bool = False, apart: bool = False
+    ) -> None:
         self.model, self.sample = model, sample
         primitives = primitives_of(model)
-        self.graph = reachable_graph(model, primitives, sample)
-        sizes = sizes_for_device()
-        tiling = cut_into_tiles(sample, self.graph, model.types.count, sizes, score_moves)
+        self.graph = reachable_graph(model, primitives, with_hidden_starts(model, sample))
+        outcomes = _outcomes_to_score(model, primitives, sample)
+        self.trellis = trellis_of(model, sample, self.graph, outcomes, apart)
+        sizes, types = sizes_for_device(), model.types.count
+        tiling = cut_into_tiles(sample, self.graph, types, sizes, score_moves, self.trellis)
         program = Program(primitives, self.graph.edges)
         self.runner = Runner.of(model, program, tiling, checked_tables(model.tables))
 
@@ -85,3 +90,18 @@ class Solver:
         changed = copy.copy(self)
         changed.runner = runner
         return changed
+
+
+def choices_showing(primitives: Primitives) -> list[tuple[int, ...]]:
+    """For each outcome, the choices under which it is seen."""
+    outputs = primitives.outcomes.outputs
+    return [sum(by_choice, ()) for by_choice in outputs.unflatten(range(outputs.num_leaves))]
+
+
+def _outcomes_to_score(model: Model, primitives: Primitives, sample: Sample) -> np.ndarray | None:
+    """Beside a missing choice, a wage would give away those who worked and never the others, and
+    so overstate work. Only an outcome that every choice shows is used there."""
+    if sample.outcomes is None:
+        return None
+    telling = np.array([len(each) < len(model.choices) for each in choices_showing(primitives)])
+    return np.where(telling[:, None, None] & (sample.choice == UNSEEN), np.nan, sample.outcomes)
