@@ -125,6 +125,7 @@ def read_sample(
         seen=None if (known == steps.exists).all() else steps.seen,
     )
     first = sample.values_at(model, 0, np.arange(people))
+    first |= dict(zip(model.covariates, covariates, strict=True))
     for name in model.types.shares if model.types.terms else ():
         first[name] = first[name] if name in first else steps.of_people(frame, name)
     terms = [np.ones(people), *(model.term(x, first) for x in model.types.terms[1:])]

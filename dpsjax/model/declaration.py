@@ -1,6 +1,7 @@
 """The declaration of a model."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -187,19 +188,25 @@ class Model:
     def for_parameters(self, names: Collection[str]) -> "Model":
         """With the terms of first states that these parameters, such as a fit's, have."""
 
+        possible = {*self.variables, *self.covariates}
+        possible |= {f"{self.period}*{name}" for name in self.covariates}
+
         def terms(*prefixes: str) -> list[str]:
             found = (x[len(y) : -1] for y in prefixes for x in names if x.startswith(y))
-            return [x for x in dict.fromkeys(found) if x.partition("=")[0] in self.variables]
+            return [x for x in dict.fromkeys(found) if re.sub(r"=-?\d+$", "", x) in possible]
 
         of_types = [x for x in terms("share[2:") if x not in self.types.shares]
         return self.with_first_states(of_types, terms(*(f"{name}[1:" for name in self.hidden)))
 
     def term(self, term: str, values: Mapping[str, Any]) -> Any:
-        """A state or column, the periods since the first, or an indicator such as `place=2`."""
+        """A state or column; the periods since the first; an indicator, such as `place=2`; or the
+        product of the periods and a covariate, such as `age*distance`."""
         if term in values:
             counted = term == self.period and self.periods is not None
             return values[term] - (self.grids[term][0] if counted else 0)
-        name, _, level = term.partition("=")
+        if (covariate := term.removeprefix(f"{self.period}*")) != term:
+            return self.term(self.period, values) * values[covariate]
+        name, _, level = term.rpartition("=")
         return values[name] == int(level)
 
     def _about_first_states(self) -> list[str]:
