@@ -69,6 +69,8 @@ class Sample:
         return _per_person(frame, name, values, self.first_row, self.person_of_row)
 
     def per_history(self, by_person: np.ndarray) -> np.ndarray:
+        if by_person.ndim > 1:
+            return np.column_stack(list(map(self.per_history, by_person.T)))
         return np.bincount(self.history_of_person, by_person, len(self.profile))
 
 
@@ -85,15 +87,21 @@ def type_shares(model: Model, sample: Sample, theta: np.ndarray) -> np.ndarray:
 
 
 def read_sample(
-    model: Model, frame: pd.DataFrame, choice: str | None, person: str | None, linked: bool = True
+    model: Model,
+    frame: pd.DataFrame,
+    choice: str | None,
+    person: str | None,
+    linked: bool = True,
+    revealed: bool = False,
 ) -> Sample:
     """Without `choice`, as for a prediction, the rows have no choices and no outcomes.
 
-    Unless they are `linked`, no row's state is taken to follow from the one before.
+    Unless they are `linked`, no row's state is taken to follow from the one before. Hidden states
+    are read from their columns if they are `revealed`.
     """
     if frame.empty:
         raise InputError("The table has no rows.")
-    steps = read_steps(model, frame, person, linked)
+    steps = read_steps(model, frame, person, linked, revealed)
     first_row, people = steps.first_row, len(steps.first_row)
     covariates = np.zeros((len(model.covariates), people))
     for values, name in zip(covariates, model.covariates, strict=True):
@@ -172,27 +180,6 @@ def merged_histories(sample: Sample) -> Sample:
     history, example = columns.distinct_rows(keys, count)
     kept = {name: x[..., example] for name, x in parts.items()}
     return replace(sample, history_of_person=history[sample.history_of_person], **kept)
-
-
-def rows_apart(sample: Sample) -> Sample:
-    """Each row as a person of its own, who keeps the type shares of their first state."""
-    if len(sample.choice) == 1 and (sample.person_of_row == np.arange(len(sample.first_row))).all():
-        return sample
-    rows = np.arange(len(sample.person_of_row))
-    cell, example = columns.distinct_rows([sample.history_of_row, sample.step_of_row], len(rows))
-    step, history = sample.step_of_row[example], sample.history_of_row[example]
-    return Sample(
-        sample.covariates,
-        sample.profile[history],
-        sample.period[None, step, history],
-        sample.state[None, step, history],
-        sample.choice[None, step, history],
-        sample.share_terms[:, history],
-        rows,
-        np.zeros_like(rows),
-        rows,
-        cell,
-    )
 
 
 def chosen_positions(

@@ -57,11 +57,13 @@ class _Rows(NamedTuple):
         return np.diff(self.person, prepend=-1) > 0
 
 
-def read_steps(model: Model, frame: pd.DataFrame, person: str | None, linked: bool) -> Steps:
+def read_steps(
+    model: Model, frame: pd.DataFrame, person: str | None, linked: bool, revealed: bool
+) -> Steps:
     time, counted = _times(model, frame, person)
     seen = np.full((len(model.states), len(frame)), -1)
     for positions, (name, grid) in zip(seen, model.states.items(), strict=True):
-        if name not in model.hidden:
+        if revealed or name not in model.hidden:
             given = columns.known(frame, [name]) | (person is None)
             positions[given] = columns.positions(frame if given.all() else frame[given], name, grid)
     who = np.arange(len(frame)) if person is None else _people(frame, person, model.period, time)

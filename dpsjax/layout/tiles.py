@@ -63,8 +63,8 @@ class Tiling:
         return len(self.tiles.choice)
 
     def scatter(self, by_history: np.ndarray) -> np.ndarray:
-        """[history] to [tile, slot], with zeros in empty slots."""
-        spread = np.zeros(self.tiles.lane.shape)
+        """[history, ...] to [tile, slot, ...], with zeros in empty slots."""
+        spread = np.zeros(self.tiles.lane.shape + by_history.shape[1:])
         spread[self.place] = by_history
         return spread
 

@@ -1,7 +1,6 @@
 """What people's rows say of their types, and of any states that were not seen."""
 
-import copy
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from scipy.special import softmax
 from dpsjax.layout.sample import Sample, share_indexes
 from dpsjax.layout.steps import LEFT_OUT
 from dpsjax.layout.tiles import Tile
-from dpsjax.layout.trellis import ranges
+from dpsjax.layout.trellis import NONE, ranges
 from dpsjax.model.declaration import Model
 from dpsjax.solver import kernels
 from dpsjax.solver.kernels import Theta
@@ -56,38 +55,34 @@ def _arcs_taken(program: Program, theta: Theta, tables: Tables, tile: Tile) -> A
     return jax.grad(total)(jnp.zeros((*trellis.source.shape, program.primitives.type_count)))
 
 
-class Beliefs:
-    """An entry is a row with a state that it may be in: one, if it was seen whole.
+def histories_matter(model: Model, sample: Sample, rows: np.ndarray) -> bool:
+    """Whether anything that came before these rows bears on what is done in them."""
+    rows = rows[sample.step_of_row[rows] != LEFT_OUT]
+    step, history = sample.step_of_row[rows], sample.history_of_row[rows]
+    return not sample.known[step, history].all() or (model.types.count > 1 and bool(step.any()))
 
-    `filter` has the people's histories. Without it they say nothing, and types have their shares.
+
+class Beliefs:
+    """Of some of a sample's rows. An entry is a row with a state that it may be in.
+
+    `filter` is the model laid out for the sample. Without it, types have their shares.
     """
 
-    def __init__(self, model: Model, sample: Sample, filter: Solver | None) -> None:
-        self.model, self.sample, self.filter = model, sample, filter
-        self.rows = len(sample.step_of_row)
-        self.row = np.flatnonzero(sample.step_of_row != LEFT_OUT)
-        self._source = self.row  # each entry's row in the sample
-        self._candidate = np.full(len(self.row), -1)
+    def __init__(
+        self, model: Model, sample: Sample, rows: np.ndarray, filter: Solver | None
+    ) -> None:
+        self.model, self.sample, self.filter, self.rows = model, sample, filter, len(rows)
+        self.row = np.flatnonzero(sample.step_of_row[rows] != LEFT_OUT)  # each entry's, of `rows`
+        step, history = (x[rows[self.row]] for x in (sample.step_of_row, sample.history_of_row))
+        self._candidate = np.full(len(self.row), NONE)
         if filter and filter.trellis and sample.seen is not None:
-            thread, threads = filter.trellis.thread[self._place], filter.trellis.candidates.thread
+            thread, threads = filter.trellis.thread[step, history], filter.trellis.candidates.thread
             begins, ends = (np.searchsorted(threads, thread, side) for side in ("left", "right"))
-            known = sample.known[self._place]
+            known = sample.known[step, history]
             entry, candidate = ranges(begins, np.where(known, 1, ends - begins))
-            self.row = self._source = self.row[entry]
-            self._candidate = np.where(known[entry], -1, candidate)
-
-    def of_rows(self, rows: np.ndarray) -> Self:
-        """Of these rows alone, numbered as they are given. The others still inform them."""
-        begins = np.searchsorted(self.row, rows)
-        chosen, entry = ranges(begins, np.searchsorted(self.row, rows, "right") - begins)
-        found = copy.copy(self)
-        found._source, found._candidate = self._source[entry], self._candidate[entry]
-        found.rows, found.row = len(rows), chosen
-        return found
-
-    @property
-    def profile(self) -> np.ndarray:
-        return self.sample.profile[self._place[1]]
+            self.row, step, history = self.row[entry], step[entry], history[entry]
+            self._candidate = np.where(known[entry], NONE, candidate)
+        self._place = step, history
 
     @property
     def states(self) -> dict[str, np.ndarray]:
@@ -99,12 +94,17 @@ class Beliefs:
                 own[inferred] = values[nodes]
         return found
 
-    def at(self, theta: np.ndarray) -> ByEntry:
-        """Given the person's earlier rows, and the states seen in this one. A row's sum to 1."""
+    def at(self, theta: np.ndarray, type: int | None = None) -> ByEntry:
+        """Given the person's earlier rows, and the states seen in this one. A row's sum to 1.
+
+        With a `type`, from 1, they are given that too.
+        """
         logs = share_indexes(self.model, self.sample, theta)[self._place[1]]
         if self.filter:
             found = self.filter.runner.run(_evidence, theta)
             logs = logs + self._earlier(found, found)
+        if type is not None:
+            logs = np.where(np.arange(logs.shape[1]) == type - 1, logs, -np.inf)
         largest = np.full(self.rows, -np.inf)
         np.maximum.at(largest, self.row, logs.max(axis=1))
         odds = np.exp(logs - largest[self.row, None])
@@ -120,7 +120,8 @@ class Beliefs:
 
     def of_types(self, theta: np.ndarray) -> Float[np.ndarray, "row type"]:
         """Given all of the person's rows."""
-        return self.by_row(self._of_types(theta)[self._place[1]] * self._once[:, None])
+        once = np.diff(self.row, prepend=-1) > 0
+        return self.by_row(self._of_types(theta)[self._place[1]] * once[:, None])
 
     def smoothed(self, theta: np.ndarray) -> np.ndarray:
         """Each entry's probability, given all of the person's rows. Stretches must be `apart`."""
@@ -143,15 +144,6 @@ class Beliefs:
         single = len(begins) == len(self.row)
         found[self.row[begins]] = by_entry if single else np.add.reduceat(by_entry, begins)
         return found
-
-    @property
-    def _place(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each entry's step and history."""
-        return self.sample.step_of_row[self._source], self.sample.history_of_row[self._source]
-
-    @property
-    def _once(self) -> np.ndarray:
-        return np.diff(self.row, prepend=-1) > 0
 
     def _of_types(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:
         logs = share_indexes(self.model, self.sample, theta)

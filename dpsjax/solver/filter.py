@@ -6,7 +6,7 @@ so that neither a long history nor an unlikely outcome underflows.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -19,7 +19,9 @@ from dpsjax.solver.observations import IMPOSSIBLE
 
 ByCell = Float[Array, "cell type"]
 ByArc = Float[Array, "block arc type"]
+T = TypeVar("T")
 
+FEW_BLOCKS = 150  # with more, paths may be so many that their sum overflows the likeliest
 RAREST = 1e-30  # a move with no chance still gets a unit, since its derivative need not be zero
 UNCHECKED = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -40,18 +42,8 @@ def forward(
     """An arc's probability is that of its option, which is given in logs, times its move's."""
     source, target = trellis.source, trellis.target
     start = jnp.zeros((len(trellis.cells), log_options.shape[-1])).at[CERTAIN].set(1)
-
-    def sweep(turn: Callable[[ByCell, Array], ByCell], carried: ByCell, back: bool) -> ByCell:
-        return lax.scan(
-            lambda x, block: (turn(x, block), None), carried, jnp.arange(len(source)), reverse=back
-        )[0]
-
-    logs = lax.stop_gradient(log_options + rows(jnp.log(chances.clip(RAREST)), trellis.move))
-
-    def likeliest(best: ByCell, block: Array) -> ByCell:
-        return best.at[target[block]].max(rows(best, source[block]) + logs[block], **UNCHECKED)
-
-    unit = sweep(likeliest, jnp.where(start > 0, 0, IMPOSSIBLE), back=False)
+    logs = log_options + rows(jnp.log(chances.clip(RAREST)), trellis.move)
+    unit = _log_units(trellis, lax.stop_gradient(logs), start)
     before, after = rows(unit, source) + log_options, rows(unit, target)
     possible = (before > IMPOSSIBLE / 2) | jnp.isnan(before)
     weight = jnp.exp(jnp.where(possible, before - after, -jnp.inf)) * rows(chances, trellis.move)
@@ -62,7 +54,35 @@ def forward(
     amount = lax.custom_linear_solve(
         lambda x: x.at[target].add(-weight * rows(x, source), **UNCHECKED),
         start,
-        solve=lambda _, right: sweep(carrying(source, target), right, back=False),
-        transpose_solve=lambda _, right: sweep(carrying(target, source), right, back=True),
+        solve=lambda _, right: _sweep(trellis, carrying(source, target), right),
+        transpose_solve=lambda _, right: _sweep(trellis, carrying(target, source), right, True),
     )
     return Filtered(unit, amount)
+
+
+def _log_units(trellis: TileTrellis, logs: ByArc, start: ByCell) -> ByCell:
+    """The log probability of each cell's likeliest path; or, which takes longer, of all of them."""
+    source, target, best = trellis.source, trellis.target, jnp.where(start > 0, 0, IMPOSSIBLE)
+
+    def likeliest(best: ByCell, k: Array) -> ByCell:
+        return best.at[target[k]].max(rows(best, source[k]) + logs[k], **UNCHECKED)
+
+    def summed(carried: tuple[ByCell, ByCell], k: Array) -> tuple[ByCell, ByCell]:
+        (best, times), to = carried, target[k]
+        arriving = rows(best, source[k]) + jnp.log(rows(times, source[k])) + logs[k]
+        old, best = rows(best, to), best.at[to].max(arriving, **UNCHECKED)
+        new = rows(best, to)
+        times = times.at[to].set(rows(times, to) * jnp.exp(old - new), **UNCHECKED)
+        return best, times.at[to].add(jnp.exp(arriving - new), **UNCHECKED)
+
+    if len(source) <= FEW_BLOCKS:
+        return _sweep(trellis, likeliest, best)
+    best, times = _sweep(trellis, summed, (best, jnp.ones_like(start)))
+    return best + jnp.log(times)
+
+
+def _sweep(
+    trellis: TileTrellis, turn: Callable[[T, Array], T], carried: T, back: bool = False
+) -> T:
+    blocks = jnp.arange(len(trellis.source))
+    return lax.scan(lambda x, k: (turn(x, k), None), carried, blocks, reverse=back)[0]

@@ -23,9 +23,12 @@ FINAL = -1  # in place of a choice, for the state in which people end
 
 
 def starting_mass(program: Program, theta: Array, tile: Tile, weights: BySlot) -> Values:
-    shares = jnp.exp(jnp.stack(kernels.log_shares(program, theta, tile), axis=1))
-    empty = jnp.zeros((len(tile.items.group), shares.shape[1], tile.covariates.shape[-1]))
-    return empty.at[tile.observed[0], :, tile.lane].add(shares * weights[:, None])
+    """Weights that have no axis of types are split by the types' shares."""
+    if weights.ndim == 1:
+        shares = jnp.exp(jnp.stack(kernels.log_shares(program, theta, tile), axis=1))
+        weights = shares * weights[:, None]
+    empty = jnp.zeros((len(tile.items.group), weights.shape[1], tile.covariates.shape[-1]))
+    return empty.at[tile.observed[0], :, tile.lane].add(weights)
 
 
 def masses(
@@ -74,7 +77,10 @@ def mass_slopes(
 
 
 class Occupancy:
-    """`cells` has a row for each period, state and choice. Masses are shares of all the people."""
+    """`cells` has a row for each period, state and choice. Masses are shares of all the people.
+
+    `weights` are by history, or by history and type.
+    """
 
     def __init__(self, solver: Solver, weights: np.ndarray, periods: int | None) -> None:
         model, tiles = solver.model, solver.tiling.tiles
@@ -105,6 +111,11 @@ class Occupancy:
     def at(self, theta: np.ndarray) -> np.ndarray:
         """The cells' masses, and then the mean welfare."""
         return self._collected(self._solver.runner.run(masses, theta, *self._given))
+
+    def of_others(self, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """As `at`, from other shares of the people in the same first states. They may be changes."""
+        given = self._solver.placed(shares), self._given[1]
+        return self._collected(self._solver.runner.run(masses, theta, *given))
 
     def slopes(
         self, theta: np.ndarray, directions: np.ndarray, summary: Callable[[np.ndarray], Any]
