@@ -22,6 +22,9 @@ METHOD_FAILED, USER_ERROR, INTERRUPTED = 1, 2, 130
 RESULTS = Path("results")
 # These libraries read their number of threads once, and `runtime.blas` cannot limit them later.
 ONE_THREAD = {"MKL_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
+CORES = "DPSJAX_CORES"
+# Set before the libraries load, these also limit the threads in which XLA compiles and computes.
+THREADS = "PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", *ONE_THREAD
 
 
 class _Group(TyperGroup):
@@ -63,6 +66,9 @@ File = Annotated[Path, typer.Argument(help="A study file, in TOML.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="In place of the file's seed.")]
 Methods = Annotated[str | None, typer.Option(help="Run only these, separated by commas.")]
 Scheduler = Annotated[str | None, typer.Option(help="A Dask scheduler's address, to run there.")]
+Cores = Annotated[
+    int | None, typer.Option(min=1, envvar=CORES, help="The most cores to use; by default all.")
+]
 Outcome = Annotated[str | None, typer.Option(help="The outcome's column.")]
 Treatment = Annotated[list[str] | None, typer.Option(help="Its column, or several 0/1 ones.")]
 Controls = Annotated[list[str] | None, typer.Option(help="Candidates, such as 'b_*,age'.")]
@@ -100,7 +106,9 @@ def main(
 
 
 @contextmanager
-def _command(module: str) -> Iterator[ModuleType]:
+def _command(module: str, cores: int | None) -> Iterator[ModuleType]:
+    if cores:
+        os.environ.update(dict.fromkeys((CORES, *THREADS), str(cores)))
     if module in ("fit", "design", "study"):
         os.environ.update(ONE_THREAD)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot show must not end the run
@@ -155,9 +163,10 @@ def demo(
     out: Out = Path("demo"),
     seed: Annotated[int, typer.Option(min=0, help="For the children and the methods.")] = 1,
     children: Annotated[int, typer.Option(min=1000, help="How many in each country.")] = 10_000,
+    cores: Cores = None,
 ) -> None:
     """Simulate two countries, write a study file to edit, and run it."""
-    with _command("study") as commands:
+    with _command("study", cores) as commands:
         _finish(commands.demo(out, seed, children))
 
 
@@ -168,9 +177,10 @@ def fit(
     seed: Seed = None,
     bootstrap: Annotated[int, typer.Option(min=0, help="Draws, with first stages refitted.")] = 0,
     scheduler: Scheduler = None,
+    cores: Cores = None,
 ) -> None:
     """Estimate the schooling model, with diagnostics and the grant's predicted effect."""
-    with _command("fit") as commands:
+    with _command("fit", cores) as commands:
         commands.fit(file, out, seed, bootstrap, scheduler)
 
 
@@ -188,9 +198,10 @@ def design(
     out: Out = RESULTS,
     seed: Seed = None,
     scheduler: Scheduler = None,
+    cores: Cores = None,
 ) -> None:
     """Find the grant schedule that buys the most schooling within a budget."""
-    with _command("design") as commands:
+    with _command("design", cores) as commands:
         commands.design(
             file, out, seed, saved, scheduler, budget=budget, objective=objective, by=by
         )
@@ -203,9 +214,10 @@ def recommend(
     seed: Seed = None,
     methods: Methods = None,
     scheduler: Scheduler = None,
+    cores: Cores = None,
 ) -> None:
     """Ex ante: get a rule from each method, and freeze them all under one hash."""
-    with _command("study") as commands:
+    with _command("study", cores) as commands:
         options = {"only": _listed(methods), "seed": seed, "scheduler": scheduler}
         _finish(commands.run_study(file, out, evaluate=False, show=True, **options))
 
@@ -219,9 +231,10 @@ def evaluate(
     sha256: Annotated[
         str | None, typer.Option("--hash", help="The rules' hash in the pre-analysis plan.")
     ] = None,
+    cores: Cores = None,
 ) -> None:
     """Ex post: rank frozen rules on the target's experiment."""
-    with _command("study") as commands:
+    with _command("study", cores) as commands:
         _finish(commands.evaluate_rules(file, rules, out, seed, sha256, show=True))
 
 
@@ -232,9 +245,10 @@ def study(
     seed: Seed = None,
     methods: Methods = None,
     scheduler: Scheduler = None,
+    cores: Cores = None,
 ) -> None:
     """Recommend rules, and rank them on the part of the experiment that no method saw."""
-    with _command("study") as commands:
+    with _command("study", cores) as commands:
         options = {"only": _listed(methods), "seed": seed, "scheduler": scheduler}
         _finish(commands.run_study(file, out, show=True, **options))
 
@@ -277,6 +291,7 @@ def effect(
     numbers: Numbers = None,
     out: Out = RESULTS,
     seed: Seed = None,
+    cores: Cores = None,
 ) -> None:
     """Estimate a treatment's effect, with controls chosen by double selection."""
     lists = _lists(
@@ -290,7 +305,7 @@ def effect(
     columns = {"outcome": outcome, "cluster": cluster, "weights": weights, **lists}
     options = {"penalty": penalty, "control_arm": control_arm, "dose": dose, "errors": errors}
     options |= {"weighting": weighting, "propensity": propensity}
-    with _command("effect") as commands:
+    with _command("effect", cores) as commands:
         commands.effect(data, out, seed, where or [], _reading(context), **columns, **options)
 
 
@@ -334,6 +349,7 @@ def power(
     study: Annotated[Path | None, typer.Option(help="For a contrast: the study file.")] = None,
     rules: Annotated[Path | None, typer.Option(help="For a contrast: the frozen rules.")] = None,
     pair: Annotated[str | None, typer.Option(help="For a contrast: two names, as a,b.")] = None,
+    cores: Cores = None,
 ) -> None:
     """Find the minimum detectable effect, or the sample that an effect needs."""
     lists = _lists(treatment=treatment, controls=controls, baseline=baseline, strata=strata)
@@ -344,7 +360,7 @@ def power(
         "design_effect": design_effect,
     }
     test = {"share_treated": share_treated, "power": power, "alpha": alpha}
-    with _command("power") as commands:
+    with _command("power", cores) as commands:
         roles = {"outcome": outcome, "cluster": cluster, "control_arm": control_arm, **lists}
         roles |= {"weights": weights, "where": where or []}
         contrast = study, rules, _listed(pair)

@@ -53,6 +53,19 @@ def as_on_a_gpu():
     return in_batches() | {"largest_batch": max(waiting)}
 
 
+def in_parallel_chains():
+    """As NumPyro runs them, on fewer devices than hold the tiles."""
+    solver.sizes_for_device = lambda: SMALL_TILES
+    problem = dpsjax.Problem(careers.model(), careers.people(500), choice="choice")
+    chains = [careers.PARAMS, careers.PARAMS | {"pay": 0.2}]
+    with jax.enable_x64():
+        stacked = jax.tree.map(lambda *x: np.array(x), *chains)
+        values, gradients = jax.pmap(jax.value_and_grad(problem.loglik_function))(stacked)
+    expected = [(x, gradient["pay"]) for x, gradient in map(problem.loglik_and_gradient, chains)]
+    mapped = np.column_stack([values, gradients["pay"]])
+    return {"mapped": mapped, "expected": expected, "tiles": problem._likelihood.tiling.count}
+
+
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", int(sys.argv[2]))

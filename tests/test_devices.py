@@ -59,9 +59,38 @@ def test_the_likelihood_lowers_for_cuda():
 
 
 def test_an_error_in_a_batch_reaches_every_thread_in_it():
-    batcher = batching.Batcher(lambda calls: 1 / 0, 4)
-    with pytest.raises(ZeroDivisionError):
-        threads.parallel_map(batcher, range(6))
+    batches, outcomes = [], []
+
+    def fails_once(calls):
+        batches.append(sorted(calls))
+        if len(batches) == 1:
+            raise ZeroDivisionError
+        return [np.array(calls)]
+
+    def call(number):
+        try:
+            outcomes.append(batcher(number))
+        except Exception as error:
+            outcomes.append(type(error))
+
+    batcher = batching.Batcher(fails_once, 3)
+    callers = [threading.Thread(target=call, args=[x], daemon=True) for x in range(3)]
+    with batcher._turn:  # as while an earlier batch runs, so that all three gather in the next
+        for caller in callers:
+            caller.start()
+        while len(batcher._waiting) < 3:
+            time.sleep(1e-3)
+    for caller in callers:
+        caller.join(timeout=10)
+    assert (batches, outcomes) == ([[0, 1, 2]], [ZeroDivisionError] * 3)
+    assert batcher(7) == [7]
+
+
+@pytest.mark.slow
+def test_the_pure_likelihood_runs_under_pmap():
+    found = elsewhere("in_parallel_chains", 4)
+    assert found["tiles"] > 1
+    assert_allclose(found["mapped"], found["expected"], rtol=1e-10)
 
 
 @pytest.mark.skipif(threads.cores() < 2, reason="one core")
@@ -89,7 +118,6 @@ def test_deep_work_from_many_threads_ends_and_frees_every_core():
             sum(threads.parallel_map(leaves, [depth - 1] * 3)) if depth else time.sleep(1e-4) or 1
         )
 
-    idle = threads._pool().idle
     with ThreadPoolExecutor(12) as callers:
         assert list(callers.map(leaves, [5] * 12, timeout=60)) == [3**5] * 12
-    assert threads._pool().idle == idle
+    assert threads.spare.taken == 0

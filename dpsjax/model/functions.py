@@ -1,7 +1,7 @@
 """Calls a user's functions for one person in one state, and checks the form of what they return."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,40 +13,14 @@ from jaxtyping import Array
 from dpsjax.model.declaration import Model, ModelFunction
 from dpsjax.model.distributions import Categorical, Distribution
 from dpsjax.model.moves import Branches, branches_of
+from dpsjax.model.named import PARAMETER, SITUATION, TABLE, Named
 from dpsjax.model.rolling import Joined
 from dpsjax.runtime.precision import checked_tables
-from evaluation.errors import InputError, suggestion
+from evaluation.errors import InputError
 
 FEW_CHOICES, FEW_BRANCHES = 6, 16  # with more of either, they lie along an array axis
-
-
-class Named(Mapping[str, Any]):
-    """Values by name, as `s.age` or `s["age"]`."""
-
-    def __init__(self, kind: str, values: Mapping[str, Any]) -> None:
-        self._kind, self._values = kind, values
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._values:
-            hint = suggestion(name, self._values)
-            raise InputError(
-                f"The model uses '{name}', which is not a declared {self._kind}. {hint}"
-            )
-        return self._values[name]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
+# The table that holds a given discount factor and shock scale, so that others compile nothing.
+TIMING = "(discount, shock_scale)"
 
 
 class Inputs(NamedTuple):
@@ -67,7 +41,7 @@ class Flows(NamedTuple):
 
     utility: Any
     transitions: Any
-    discount: Any = None  # these two only where they are parameters
+    discount: Any = None  # these two by item, type and lane only where they are parameters
     shock_scale: Any = None
 
 
@@ -89,8 +63,13 @@ def example_inputs(model: Model) -> Inputs:
         covariates=[np.float64(1) for _ in model.covariates],
         common={name: x for name, x in starts.items() if not model.parameters[name].by_type},
         by_type={name: x for name, x in starts.items() if model.parameters[name].by_type},
-        tables=checked_tables(model.tables),
+        tables=checked_tables(model.tables) | timing_table(model),
     )
+
+
+def timing_table(model: Model) -> dict[str, np.ndarray]:
+    given = [np.nan if isinstance(x, str) else x for x in (model.discount, model.shock_scale)]
+    return {TIMING: np.array(given, dtype=float)}
 
 
 def flows(model: Model, inputs: Inputs) -> Flows:
@@ -142,7 +121,8 @@ def _in_shocks(model: Model, inputs: Inputs, utility: Array) -> Array:
     scale = model.shock_scale
     if scale == 1:
         return utility
-    scale = {**inputs.common, **inputs.by_type}[scale] if isinstance(scale, str) else scale
+    parameters = {**inputs.common, **inputs.by_type}
+    scale = parameters[scale] if isinstance(scale, str) else inputs.tables[TIMING][1]
     # Minus infinity over a scale would have no finite derivative.
     unavailable = utility == -jnp.inf
     return jnp.where(unavailable, -jnp.inf, jnp.where(unavailable, 0, utility) / scale)
@@ -162,12 +142,12 @@ def next_states(model: Model, inputs: Inputs) -> tuple[Shape, list[Any]]:
 
 def _call(model: Model, function: ModelFunction, inputs: Inputs) -> Any:
     situation = {
-        "tables": Named("table", inputs.tables),
+        "tables": Named(TABLE, {name: x for name, x in inputs.tables.items() if name != TIMING}),
         **dict(zip(model.variables, inputs.state, strict=True)),
         **dict(zip(model.covariates, inputs.covariates, strict=True)),
     }
-    parameters = Named("parameter", {**inputs.common, **inputs.by_type})
-    return function(Named("state or covariate", situation), parameters)
+    parameters = Named(PARAMETER, {**inputs.common, **inputs.by_type})
+    return function(Named(SITUATION, situation), parameters)
 
 
 def _utilities(model: Model, inputs: Inputs) -> list[Array]:

@@ -11,10 +11,12 @@ from jaxtyping import Array
 
 from dpsjax.model import functions
 from dpsjax.model.declaration import Model
-from dpsjax.model.functions import Flows, Inputs, Shape, example_inputs
+from dpsjax.model.frozen import frozen, key_of
+from dpsjax.model.functions import TIMING, Flows, Inputs, Shape, example_inputs
 from dpsjax.model.rolling import rolled
 from dpsjax.model.tracing import Recording, record
 from dpsjax.runtime.precision import in_float64
+from dpsjax.runtime.recent import Recent
 from evaluation.errors import InputError
 
 
@@ -27,17 +29,9 @@ class Primitives:
     next_states: Recording
     outcomes: Recording
     shape: Shape
-    discount: Any  # a number, or the name of a parameter
-    shock_scale: Any
     stationary: bool
     parameters: tuple[tuple[str, bool], ...]  # (name, whether it differs by type)
     type_count: int
-
-    @property
-    def digests(self) -> list[str]:
-        return [
-            x.digest for x in (self.flows, self.terminal_value, self.next_states, self.outcomes)
-        ]
 
     def split(self, theta: Any) -> tuple[dict[str, Any], dict[str, Any], Any]:
         """The parameter vector as common, type-specific and type-share parameters."""
@@ -51,8 +45,8 @@ class Primitives:
         return common, by_type, theta[at:]
 
     def discounted(self, flows: Flows) -> Flows:
-        discount = self.discount if flows.discount is None else flows.discount
-        if self.shape.stacked and flows.discount is not None:
+        discount = flows.discount
+        if self.shape.stacked and jnp.ndim(discount):
             discount = discount[:, None]
         return Flows(
             flows.utility, jax.tree.map(lambda chance: discount * chance, flows.transitions)
@@ -61,13 +55,11 @@ class Primitives:
     def in_utils(self, flows: Flows, values: Array) -> Array:
         """Values as the user counts them: the solver's are in shocks, and may be relative."""
         if self.stationary:
-            values += values[0] / (
-                1 - (self.discount if flows.discount is None else flows.discount)
-            )
+            values += values[0] / (1 - flows.discount)
         return values * self.scale_of(flows)
 
     def scale_of(self, flows: Flows) -> Any:
-        return self.shock_scale if flows.shock_scale is None else flows.shock_scale
+        return flows.shock_scale
 
     def outcomes_in_rows(self, inputs: Inputs) -> list[dict[tuple[int, ...], Any]]:
         """Every input but the tables has an axis of rows."""
@@ -80,7 +72,10 @@ class Primitives:
         """
         kinds = [{kind for kind, _ in sources} for sources in self.flows.sources]
         varies = [("by_type" in each, bool(each - {"state", "tables"})) for each in kinds]
-        return jax.tree.unflatten(self.flows.outputs, self._on_grid(self.flows, varies, inputs))
+        found = jax.tree.unflatten(self.flows.outputs, self._on_grid(self.flows, varies, inputs))
+        timing = zip(found[2:4], inputs.tables[TIMING], strict=True)
+        discount, scale = (given if named is None else named for named, given in timing)
+        return found._replace(discount=discount, shock_scale=scale)
 
     def terminal_on_grid(self, inputs: Inputs) -> Array:
         return self._on_grid(self.terminal_value, [(True, True)], inputs)[0]
@@ -108,9 +103,17 @@ class Primitives:
         return found
 
 
-@in_float64
+_recent: Recent[Primitives] = Recent(32)
+
+
 def primitives_of(model: Model) -> Primitives:
     """Trace the model's functions, without compiling, and refuse a wrong declaration."""
+    model = frozen(model)
+    return _recent.get(key_of(model), lambda: _traced(model))
+
+
+@in_float64
+def _traced(model: Model) -> Primitives:
     inputs = example_inputs(model)
     flows, terminal, next_states = (
         record(functools.partial(x, model), inputs)
@@ -132,10 +135,8 @@ def primitives_of(model: Model) -> Primitives:
                 "period and states only: list each one, and let its probability depend on that."
             )
     parameters = tuple((name, each.by_type) for name, each in model.parameters.items())
-    timing = model.discount, model.shock_scale, model.stationary
-    return Primitives(
-        flows, terminal, next_states, outcomes, shape, *timing, parameters, model.types.count
-    )
+    recordings = flows, terminal, next_states, outcomes
+    return Primitives(*recordings, shape, model.stationary, parameters, model.types.count)
 
 
 def refuse_unused(model: Model, primitives: Primitives) -> None:

@@ -16,7 +16,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from dpsjax.model.tracing import Recording, constants_of
+from dpsjax.model.programs import applied, derivative_identity, identity_of
+from dpsjax.model.tracing import Recording
 
 LONG_SUM = 16  # terms, from which a chain of additions is one sum over an array
 
@@ -60,7 +61,6 @@ class _Graph:
         self._nodes: list[_Node] = []
         self._kinds: list[tuple] = []  # each node's shape and type
         self._numbers: dict[Hashable, int] = {}
-        self._texts: dict[int, Hashable] = {}
         self.one, self._results = functools.cache(self._one), functools.cache(self._computed)
         jaxpr, node_of = program.jaxpr, {}
         for at, (variable, value) in enumerate(zip(jaxpr.invars, inputs, strict=True)):
@@ -147,20 +147,18 @@ class _Graph:
                 self._constant(np.asarray(x, np.int64)) for x in settings["start_indices"]
             )
             return ("slice", kinds, shape), lambda x, *at: [lax.dynamic_slice(x, at, shape)], starts
-        step = equation.primitive, kinds, self._text(tuple(sorted(settings.items())))
-        return step, functools.partial(_applied, jaxpr, equation), ()
+        text = self._text(tuple(sorted(settings.items())))
+        step = equation.primitive, kinds, text, derivative_identity(equation)
+        return step, functools.partial(applied, jaxpr, equation), ()
 
     def _text(self, setting: Any) -> Hashable:
         """Equal for settings that do the same, though JAX made an object for each."""
         if isinstance(setting, tuple | list):
             return tuple(map(self._text, setting))
         if isinstance(setting, core.ClosedJaxpr):
-            if id(setting) not in self._texts:
-                numbers = tuple(each.tobytes() for each in constants_of(setting))
-                self._texts[id(setting)] = str(setting), numbers
-            return self._texts[id(setting)]
-        if hasattr(setting, "call_wrapped"):  # a custom derivative
-            return str(setting.debug_info.func_src_info)
+            return identity_of(setting)
+        if hasattr(setting, "call_wrapped"):  # a custom derivative, which the step has in full
+            return None
         return setting if isinstance(setting, Hashable) else id(setting)
 
     def _merge_sums(self) -> None:
@@ -179,19 +177,6 @@ class _Graph:
 
 def _sum(*terms: Any) -> list[Any]:
     return [functools.reduce(jnp.add, terms)]
-
-
-def _applied(jaxpr: core.Jaxpr, equation: Any, *operands: Any) -> list[Any]:
-    variables = [core.Var(atom.aval) for atom in equation.invars]
-    results = [core.Var(each.aval) for each in equation.outvars]
-    alone = jaxpr.replace(
-        constvars=[],
-        invars=variables,
-        outvars=results,
-        eqns=[equation.replace(invars=variables, outvars=results)],
-        debug_info=jaxpr.debug_info.with_unknown_names(),
-    )
-    return core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))(*operands)
 
 
 def _grouped(members: Any, key: Callable[[int], Hashable]) -> list[list[int]]:

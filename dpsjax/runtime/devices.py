@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from dpsjax.runtime.compiler import compiled, on_cpu
+from dpsjax.runtime.compiler import MOST_KERNELS, compiled, on_cpu
 
 APART, EVERYWHERE = PartitionSpec("tile"), PartitionSpec()
 
@@ -77,7 +77,7 @@ def _take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda array: array[index], tree)
 
 
-@functools.cache
+@functools.lru_cache(MOST_KERNELS)
 def _over(kernel: Kernel, mesh: Mesh | None) -> Kernel:
     @functools.wraps(kernel)
     def call(program: Any, theta: Any, tables: Any, placed: tuple, further: tuple) -> Any:

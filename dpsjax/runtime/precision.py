@@ -1,7 +1,8 @@
-"""Float64 for our own work, without touching JAX's global settings."""
+"""Float64 and JAX's usual rules for our own work, without touching its global settings."""
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -16,14 +17,29 @@ FLOAT32_REMEDY = (
     "It has already lost digits. Make constants with numpy.array, not jax.numpy.array, "
     "and pass those that you index by a state as Model(tables=...)."
 )
+# A user may have changed these to check code of their own. Ours broadcasts, mixes types, and makes
+# infinities and NaNs that it then discards.
+USUAL: list[tuple[Any, Any]] = [
+    (jax.enable_x64, True),
+    (jax.numpy_rank_promotion, "allow"),
+    (jax.numpy_dtype_promotion, "standard"),
+    (jax.debug_nans, False),
+    (jax.debug_infs, False),
+    (jax.check_tracer_leaks, False),
+]
 
 
 def in_float64(function: Callable[P, R]) -> Callable[P, R]:
-    """The setting belongs to a thread, so every function that a worker runs needs this too."""
+    """The settings belong to a thread, so every function that a worker runs needs this too."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True):
+        with ExitStack() as settings:
+            for setting, usual in USUAL:
+                if setting.value != usual:
+                    settings.enter_context(setting(usual))
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+                settings.enter_context(jax.disable_jit(False))
             return function(*args, **kwargs)
 
     return wrapped
@@ -34,7 +50,8 @@ def is_narrow(dtype: Any) -> bool:
 
 
 def checked_tables(tables: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    arrays = {name: np.asarray(table) for name, table in tables.items()}
+    """Copies, since JAX may go on reading the very array that it was given."""
+    arrays = {name: np.array(table) for name, table in tables.items()}
     for name, array in arrays.items():
         if is_narrow(array.dtype):
             raise InputError(f"Table '{name}' is {array.dtype}. {FLOAT32_REMEDY}")

@@ -1,7 +1,6 @@
 """Spreads calls over a CPU's cores. Work within work takes whichever cores are idle."""
 
 import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,8 @@ from typing import Any, TypeVar
 
 from dpsjax.runtime.compiler import on_cpu
 from dpsjax.runtime.precision import in_float64
+from evaluation.cores import available, spare
+from evaluation.cores import cores as cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,10 +22,6 @@ DEEPEST = 4  # draws, starts, directions, tiles: a thread may wait at each level
 _thread = threading.local()
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def among_others() -> bool:
     """Whether this thread runs one of several tasks."""
     return getattr(_thread, "among_others", False)
@@ -32,32 +29,28 @@ def among_others() -> bool:
 
 class _Pool:
     def __init__(self) -> None:
-        size = cores() if on_cpu() else max(cores(), MOST_TOGETHER)
-        self._pool, self._lock = ThreadPoolExecutor(DEEPEST * size), threading.Lock()
-        self.idle = size - 1
+        self._pool = ThreadPoolExecutor(DEEPEST * max(available(), MOST_TOGETHER))
 
-    def free(self, count: int) -> None:
-        with self._lock:
-            self.idle += count
+    def start(self, function: Callable[[], Any], most: int) -> list[Future]:
+        """In as many threads as there are idle cores. Those of a GPU's batch only wait."""
 
-    def start(self, function: Callable[[], Any]) -> Future:
         def occupied() -> None:
             try:
                 function()
             finally:
-                self.free(1)
+                spare.give_back(1)
 
-        self.free(-1)
-        return self._pool.submit(occupied)
+        size = cores() if on_cpu() else max(cores(), MOST_TOGETHER)
+        return [self._pool.submit(occupied) for _ in range(spare.take(most, size))]
 
     def wait(self, helpers: list[Future]) -> list[Future]:
         """Those that began. To wait for one that has no thread yet could be to wait for ever."""
         begun = [helper for helper in helpers if not helper.cancel()]
-        self.free(1 + len(helpers) - len(begun))
+        spare.give_back(1 + len(helpers) - len(begun))
         try:
             wait(begun)
         finally:
-            self.free(-1)
+            spare.give_back(-1)
         return begun
 
 
@@ -81,10 +74,13 @@ def alone() -> Any:
 
 @contextmanager
 def in_background(function: Callable[[], Any]) -> Iterator[None]:
-    """Run preparatory work beside the block. If it fails, so will the work that needs it."""
-    helper = _pool().start(in_float64(function))
+    """Run preparatory work beside the block, if a core is idle.
+
+    If it fails, so will the work that needs it.
+    """
+    helpers = [] if getattr(_thread, "alone", False) else _pool().start(in_float64(function), 1)
     yield
-    _pool().wait([helper])
+    _pool().wait(helpers)
 
 
 def parallel_map(function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
@@ -100,8 +96,8 @@ def parallel_map(function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         with _set("among_others"):
             try:
                 while (number := _next(left)) is not None:
-                    for _ in range(min(pool.idle, len(left)) if recruits else 0):
-                        helpers.append(pool.start(work))
+                    if recruits:
+                        helpers.extend(pool.start(work, len(left)))
                     results[number] = function(tasks[number])
             finally:
                 left.clear()  # after an error, the others stop too

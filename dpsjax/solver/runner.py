@@ -14,15 +14,17 @@ from jaxtyping import Array
 from dpsjax.layout.graph import Edges
 from dpsjax.layout.tiles import Tile, Tiling
 from dpsjax.model.declaration import Model
+from dpsjax.model.frozen import frozen
+from dpsjax.model.functions import timing_table
 from dpsjax.model.primitives import primitives_of
 from dpsjax.runtime.batching import Batcher
 from dpsjax.runtime.compiler import compiled, on_cpu
 from dpsjax.runtime.devices import Kernel, Layout
 from dpsjax.runtime.precision import in_float64
-from dpsjax.runtime.threads import among_others, cores, parallel_map
+from dpsjax.runtime.threads import among_others, parallel_map
 from dpsjax.solver import kernels
 from dpsjax.solver.values import Program
-from evaluation.errors import InputError
+from evaluation.cores import cores
 
 CALLS_A_PART = 16  # few enough that a core which falls idle finds some left
 
@@ -44,17 +46,19 @@ class Runner:
         layout = Layout.of(tiling.count)
         tiles = layout.place(tiling.tiles)
         batcher = _batcher(program, tiles[0], tiling)
-        return cls(model, program, tiling, layout, layout.everywhere(tables), tiles, batcher)
+        tables = layout.everywhere({**tables, **timing_table(model)})
+        return cls(model, program, tiling, layout, tables, tiles, batcher)
 
     def __reduce__(self) -> tuple:
         """Another process traces the model anew, and has devices of its own."""
-        traced, tables = self.program.primitives.digests, jax.device_get(self.tables)
-        state = self.model, traced, self.program.edges, self.tiling, tables, self.used
-        return _traced_again, state
+        tables = jax.device_get(self.tables)
+        state = frozen(self.model), self.program.edges, self.tiling, tables, self.used
+        return _laid_out_again, state
 
     @in_float64
     def with_tables(self, tables: Mapping[str, np.ndarray]) -> "Runner":
-        return replace(self, tables={**self.tables, **self.layout.everywhere(tables)})
+        new = {**tables, **timing_table(self.model)}  # which may have been replaced too
+        return replace(self, tables={**self.tables, **self.layout.everywhere(new)})
 
     @in_float64
     def with_tiles(self, **fields: Any) -> "Runner":
@@ -112,13 +116,8 @@ def _batcher(program: Program, tile: Tile, tiling: Tiling) -> Batcher:
     return Batcher(functools.partial(run, program, tile), tiling.together)
 
 
-def _traced_again(
-    model: Model, digests: list[str], edges: Edges, tiling: Tiling, tables: Any, used: set[Kernel]
+def _laid_out_again(
+    model: Model, edges: Edges, tiling: Tiling, tables: Any, used: set[Kernel]
 ) -> Runner:
-    primitives = primitives_of(model)
-    if primitives.digests != digests:
-        raise InputError(
-            "In another process the model's functions compute something else. Have a global that "
-            "they read, or the code of their module, changed since the Problem was made?"
-        )
-    return replace(Runner.of(model, Program(primitives, edges), tiling, tables), used=used)
+    program = Program(primitives_of(model), edges)
+    return replace(Runner.of(model, program, tiling, tables), used=used)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from scipy.special import erfcx
 
 from evaluation import InputError
+from evaluation.cores import cores, spare
 from reduced_form.forest.bins import binned
 from reduced_form.forest.compiling import compiled
 from reduced_form.forest.factors import merged, other_columns
@@ -165,4 +166,8 @@ def _add_leaves(
 
 
 def in_threads(function: Callable[[Any], Any], tasks: Iterable[Any], jobs: int | None) -> list[Any]:
-    return Parallel(jobs, require="sharedmem")(map(delayed(function), tasks))
+    others = spare.take(effective_n_jobs(jobs) - 1, cores())
+    try:
+        return Parallel(1 + others, require="sharedmem")(map(delayed(function), tasks))
+    finally:
+        spare.give_back(others)
