@@ -66,7 +66,11 @@ def test_a_limit_changes_no_result():
         problem = dpsjax.Problem(logit.model(), logit.people(), choice="y")
         fit, X = problem.fit(starts=4), np.random.default_rng(0).normal(size=(600, 2))
         smoother = dpsjax.KernelRegression(bandwidths=[0.3, 0.5]).fit(X, np.sin(X[:, 0]))
-        return [*fit.theta, *np.ravel(dpsjax.bootstrap(problem, fit, 4).draws), *smoother.predict(X)]
+        return [
+            *fit.theta,
+            *np.ravel(dpsjax.bootstrap(problem, fit, 4).draws),
+            *smoother.predict(X),
+        ]
 
     with dpsjax.set_cores(1):
         alone = results()
@@ -80,7 +84,9 @@ def test_a_wrong_number_is_refused(count):
 
 
 SHOW = "from evaluation.cores import cores; print(cores())"
-COMMAND = "from dpsjax.cli import app; app('power --n 99 --sd 1 --cores 1'.split(), standalone_mode=0)"
+COMMAND = (
+    "from dpsjax.cli import app; app('power --n 99 --sd 1 --cores 1'.split(), standalone_mode=0)"
+)
 
 
 @pytest.mark.parametrize(("setting", "code"), [("1", SHOW), ("8", f"{COMMAND}; {SHOW}")])

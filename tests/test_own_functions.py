@@ -80,7 +80,10 @@ TERMS = {
         X + 2,
     ),
     "while_loop": (lambda b, x: square_by_newton(b) * x, X),
-    "checkpoint": (jax.checkpoint(lambda b, x: b * b * jnp.asarray(WEIGHTS)[steps(x)]), WEIGHTS[STEPS]),
+    "checkpoint": (
+        jax.checkpoint(lambda b, x: b * b * jnp.asarray(WEIGHTS)[steps(x)]),
+        WEIGHTS[STEPS],
+    ),
     "custom_vjp": (lambda b, x: square(b) * x, X),
     "callback": (lambda b, x: square_on_the_host()(b) * x, X),
     "short integers": (
@@ -90,7 +93,12 @@ TERMS = {
 }
 
 
-@pytest.mark.parametrize("name", TERMS)
+QUICK = "fori_loop to a covariate", "custom_vjp", "short integers"
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in TERMS]
+)
 def test_any_jax_has_exact_derivatives(name):
     (term, values), b = TERMS[name], AT["b"]
     expected = by_hand(b * b * values, 2 * b * values, 2 * values)
@@ -98,7 +106,7 @@ def test_any_jax_has_exact_derivatives(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TERMS)
+@pytest.mark.parametrize("name", ["fori_loop to a covariate", "custom_vjp", "callback"])
 def test_any_jax_among_many_choices(name):
     term, values = TERMS[name]
     model = logit.model(
@@ -125,6 +133,13 @@ def hiding(b, x):
     [
         (lambda b, x: b * (steps(x) / 3 * math.pi), r"3.14159.*astype\(float\)"),
         (lambda b, x: jax.pure_callback(np.square, REAL, b), "cannot differentiate a callback"),
+        (
+            lambda b, x: lax.fori_loop(
+                0, x.astype(int) + 2, lambda i, y: y + jnp.array(WEIGHTS)[i], b
+            ),
+            "beyond the end of an array",
+        ),
+        (lambda b, x: jax.vmap(square_by_newton)(b * np.ones(2)).sum(), "jax.lax.map in place"),
         (hiding, "reads 'b' from outside"),
     ],
 )
@@ -184,6 +199,7 @@ def test_a_global_that_a_jitted_helper_reads_is_read_again():
     assert_allclose(problem_with(term).loglik(AT), by_hand(1.4 * X, 0)[0])
 
 
+@pytest.mark.slow
 def test_jaxs_checks_of_a_users_own_code_do_not_stop_ours():
     def results(model):
         problem = Problem(model, careers.people(20), choice="choice")

@@ -13,6 +13,7 @@ from dpsjax.model import functions
 from dpsjax.model.declaration import Model
 from dpsjax.model.frozen import frozen, key_of
 from dpsjax.model.functions import TIMING, Flows, Inputs, Shape, example_inputs
+from dpsjax.model.programs import has_while_loop
 from dpsjax.model.rolling import rolled
 from dpsjax.model.tracing import Recording, record
 from dpsjax.runtime.precision import in_float64
@@ -32,6 +33,11 @@ class Primitives:
     stationary: bool
     parameters: tuple[tuple[str, bool], ...]  # (name, whether it differs by type)
     type_count: int
+
+    @property
+    def has_while_loop(self) -> bool:
+        recordings = self.flows, self.terminal_value, self.next_states, self.outcomes
+        return any(has_while_loop(*each.program.eqns) for each in recordings)
 
     def split(self, theta: Any) -> tuple[dict[str, Any], dict[str, Any], Any]:
         """The parameter vector as common, type-specific and type-share parameters."""

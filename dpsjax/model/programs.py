@@ -1,6 +1,7 @@
 """Looks into a JAX program, and at what its text leaves out: constants, derivatives, callbacks."""
 
 import hashlib
+import itertools
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -72,6 +73,12 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[Any]:
         yield equation
         for inner in inner_programs(equation):
             yield from equations(inner)
+
+
+def has_while_loop(*found: Any) -> bool:
+    """Within these equations. JAX cannot check the indexing of one that has been vectorised."""
+    inner = (x for each in found for jaxpr in inner_programs(each) for x in equations(jaxpr))
+    return any(x.primitive is jax.lax.while_p for x in itertools.chain(found, inner))
 
 
 def inner_programs(equation: Any) -> list[core.Jaxpr]:

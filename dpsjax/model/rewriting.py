@@ -111,6 +111,11 @@ def _step(jaxpr: core.Jaxpr, equation: Any) -> Function:
             )
         mode = jax.jacrev if name == "custom_vjp_call" else jax.jacfwd
         return _with_jacobian(call, as_it_is, mode, settings["num_consts"])
+    if name == "while" and settings["cond_jaxpr"].out_avals[0].shape:
+        raise InputError(
+            "The model has a while_loop under jax.vmap, where its indexing cannot be checked. Use "
+            "jax.lax.map in place of that vmap."
+        )
     changed = {
         key: _wide(value) if key in DTYPES else jax.tree.map(_rewritten_setting, value)
         for key, value in settings.items()

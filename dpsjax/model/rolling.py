@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from dpsjax.model.programs import applied, derivative_identity, identity_of
+from dpsjax.model.programs import applied, derivative_identity, has_while_loop, identity_of
 from dpsjax.model.tracing import Recording
 
 LONG_SUM = 16  # terms, from which a chain of additions is one sum over an array
@@ -147,7 +147,8 @@ class _Graph:
                 self._constant(np.asarray(x, np.int64)) for x in settings["start_indices"]
             )
             return ("slice", kinds, shape), lambda x, *at: [lax.dynamic_slice(x, at, shape)], starts
-        text = self._text(tuple(sorted(settings.items())))
+        apart = has_while_loop(equation)
+        text = id(equation) if apart else self._text(tuple(sorted(settings.items())))
         step = equation.primitive, kinds, text, derivative_identity(equation)
         return step, functools.partial(applied, jaxpr, equation), ()
 
