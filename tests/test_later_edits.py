@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dpsjax
 from dpsjax import InputError, Parameter, Problem
 from dpsjax.runtime import compiler
-from tests import careers, logit
+from tests import logit
 
 AT = {"a": 0.3, "b": 0.7, "c": -0.4}
 MAPS = Path("/proc/self/maps")

@@ -1,4 +1,4 @@
-"""A user's function as it was when we first met it, whatever becomes of the globals that it read."""
+"""A user's function as it was when we first met it, whatever becomes of the globals it read."""
 
 import copy
 import hashlib
@@ -27,7 +27,7 @@ Key = tuple[str, str]  # a kind, and a name
 Signature = dict[Key, jax.ShapeDtypeStruct]
 
 _with_callbacks: Recent["Recorded"] = Recent(32)
-# JAX remembers the trace of a function under `jit`, `cond` or a loop, but only for one value of this.
+# JAX remembers the trace of a function under `jit`, `cond` or a loop, until this changes.
 _occasion, _occasions = jax.make_user_context(), itertools.count()
 
 
@@ -37,7 +37,7 @@ class _Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recorded(Shared):
-    """Called as the function was. It looks up only what that read, so more may be declared later."""
+    """Called as the function was. It looks up only what that read, so more may be declared."""
 
     source: ModelFunction
     signature: Signature

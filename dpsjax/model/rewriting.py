@@ -96,7 +96,7 @@ def _step(jaxpr: core.Jaxpr, equation: Any) -> Function:
     as_it_is = functools.partial(applied, jaxpr, equation)
     if name == "pure_callback":
         return _callback(**settings)
-    if name in CALLS or name.startswith("custom_") and "call_jaxpr" in settings:
+    if name in CALLS or name in ("custom_jvp_call", "custom_vjp_call"):
         inner = settings.get("call_jaxpr") or settings["jaxpr"]
         closed = inner if isinstance(inner, core.ClosedJaxpr) else core.ClosedJaxpr(inner, [])
         call = functools.partial(_evaluated, closed)
