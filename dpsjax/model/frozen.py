@@ -23,8 +23,8 @@ class _ReadOnly(dict):
             "method that you call, or make another model with dataclasses.replace."
         )
 
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = _refuse  # type: ignore[assignment]
-    setdefault = update = _refuse  # type: ignore[assignment]
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = _refuse
+    setdefault = update = _refuse
 
     def __reduce__(self) -> tuple:
         """A copy may be edited."""

@@ -32,7 +32,7 @@ def rewritten(program: core.ClosedJaxpr) -> core.ClosedJaxpr:
     if not any(map(_needs_rewriting, program.eqns)):
         return program
     like = [
-        jax.ShapeDtypeStruct(x.shape, _wide(x.dtype), weak_type=x.weak_type)  # type: ignore[attr-defined]
+        jax.ShapeDtypeStruct(x.shape, _wide(x.dtype), weak_type=x.weak_type)
         for x in program.in_avals
     ]
     return jax.make_jaxpr(functools.partial(_evaluated, program))(*like)
@@ -203,7 +203,7 @@ def _callback(callback: Any, result_avals: Any, vmap_method: str | None, **_: An
         return [cast(x, like.dtype) for x, like in zip(results, result_avals, strict=True)]
 
     @function.defjvp
-    def _(*_: Any) -> NoReturn:
+    def refused(*_: Any) -> NoReturn:
         raise InputError(
             "A pure_callback reads a parameter, and JAX cannot differentiate a callback. Give it a "
             "derivative with jax.custom_jvp, and give any callback in that rule one too."
