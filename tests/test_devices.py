@@ -81,7 +81,7 @@ def test_an_error_in_a_batch_reaches_every_thread_in_it():
         while len(batcher._waiting) < 3:
             time.sleep(1e-3)
     for caller in callers:
-        caller.join(timeout=10)
+        caller.join(timeout=3)
     assert (batches, outcomes) == ([[0, 1, 2]], [ZeroDivisionError] * 3)
     assert batcher(7) == [7]
 
