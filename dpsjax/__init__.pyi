@@ -25,6 +25,7 @@ from .results.solution import Solution as Solution
 from .results.solution import simulate as simulate
 from .results.solution import solve as solve
 from .results.specification import Specification as Specification
+from .runtime.cores import set_cores as set_cores
 from .schooling.design import design_schedule as design_schedule
 from .schooling.fit import SchoolingFit as SchoolingFit
 from .schooling.method import SchoolingEffects as SchoolingEffects

@@ -114,6 +114,12 @@ class Model:
 
     def _range_of(self, what: str, given: float | str) -> tuple[float, float]:
         if not isinstance(given, str):
+            if np.ndim(given) or np.asarray(given).dtype.kind not in "biuf":
+                raise InputError(
+                    f"`{what}` must be one number or the name of a parameter, not a "
+                    f"{type(given).__name__}. To estimate it or let it differ by type, declare a "
+                    "Parameter with bounds. It cannot depend on states or covariates."
+                )
             return given, given
         if given not in self.parameters:
             raise InputError(
@@ -162,13 +168,30 @@ class Model:
             raise InputError(f"Parameter '{name}' has {len(start)} starts; it needs {count}.")
         return np.broadcast_to(start, count).astype(float)
 
+    def by_label(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """With each name that differs by type spelled out. It has one value, or one for each."""
+        found: dict[str, Any] = {}
+        for name, value in given.items():
+            if name not in self.parameters or not self.parameters[name].by_type:
+                found[name] = value
+                continue
+            labels = self.labels(name)
+            several = isinstance(value, Sequence) or np.ndim(value)
+            values = list(value) if several else [value] * len(labels)
+            if len(values) != len(labels):
+                raise InputError(
+                    f"'{name}' has {len(values)} values. Give one for all types, or {len(labels)}."
+                )
+            found.update(zip(labels, values, strict=True))
+        return found
+
     def in_order(self, params: Mapping[str, Any]) -> list[Any]:
         """The values of `{name: value}`, which must name every parameter and no other.
 
         The coefficients of first states, which the user never declared, are 0 unless given.
         """
         names = self.parameter_names
-        params = dict.fromkeys(self._about_first_states(), 0.0) | dict(params)
+        params = dict.fromkeys(self._about_first_states(), 0.0) | self.by_label(params)
         for name in params.keys() - set(names):
             raise InputError(f"The model has no parameter '{name}'. {suggestion(name, names)}")
         if missing := [name for name in names if name not in params]:

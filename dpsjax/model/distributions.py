@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, xlogy
+from scipy.special import ndtri
 
 
 class Normal(NamedTuple):
@@ -18,8 +19,8 @@ class Normal(NamedTuple):
             self.sd
         )
 
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return generator.normal(self.mean, self.sd)
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        return self.mean + self.sd * ndtri(share)
 
 
 class LogNormal(NamedTuple):
@@ -31,8 +32,8 @@ class LogNormal(NamedTuple):
     def log_density(self, value: Any) -> Any:
         return Normal(*self).log_density(jnp.log(value)) - jnp.log(value)
 
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return generator.lognormal(self.mean, self.sd)
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        return np.exp(Normal(*self).quantile(share))
 
 
 class Poisson(NamedTuple):
@@ -42,8 +43,10 @@ class Poisson(NamedTuple):
         found = xlogy(value, self.mean) - self.mean - gammaln(value + 1)
         return jnp.where(value % 1 == 0, found, -jnp.inf)
 
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return generator.poisson(self.mean)
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        from scipy.stats import poisson  # slow to import, and seldom needed
+
+        return poisson.ppf(share, self.mean).clip(0)
 
 
 class Categorical(NamedTuple):
@@ -55,14 +58,14 @@ class Categorical(NamedTuple):
         own = sum(jnp.where(value == at, chance, 0) for at, chance in enumerate(self.chances))
         return jnp.log(own / sum(self.chances))
 
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return draw_among(np.array(self.chances), generator)
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        return among(np.array(self.chances), share)
 
 
 Distribution = Normal | LogNormal | Poisson | Categorical
 
 
-def draw_among(chances: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """One outcome for each column of [outcome, person]."""
+def among(chances: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """The outcome that each person's uniform number gives, for chances [outcome, person]."""
     below = chances.cumsum(axis=0)
-    return (generator.random(chances.shape[1]) * below[-1] >= below[:-1]).sum(axis=0)
+    return (uniform * below[-1] >= below[:-1]).sum(axis=0)

@@ -61,6 +61,7 @@ def key_of(model: Model) -> Hashable:
         *map(tuple, (*names, timing, functions, _signature(model, model.tables).items())),
         *(model.moves is None, model.terminal is None, model.shock_scale == 1),
         *(model.stationary, model.types.count),
+        *((name, *each.key) for name, each in model.hidden.items()),
     )
 
 

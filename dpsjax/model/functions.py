@@ -12,7 +12,8 @@ from jaxtyping import Array
 
 from dpsjax.model.declaration import Model, ModelFunction
 from dpsjax.model.distributions import Categorical, Distribution
-from dpsjax.model.moves import Branches, branches_of
+from dpsjax.model.hidden import branches_with_hidden, chance_of_start
+from dpsjax.model.moves import Branches
 from dpsjax.model.named import PARAMETER, SITUATION, TABLE, Named
 from dpsjax.model.rolling import Joined
 from dpsjax.runtime.precision import checked_tables
@@ -133,6 +134,11 @@ def terminal_value(model: Model, inputs: Inputs) -> Array:
     return _in_shocks(model, inputs, _number("terminal", value))
 
 
+def hidden_start(model: Model, inputs: Inputs) -> Array:
+    call = functools.partial(_call, model, inputs=inputs)
+    return chance_of_start(model, _states(model, inputs), call)
+
+
 def next_states(model: Model, inputs: Inputs) -> tuple[Shape, list[Any]]:
     """Each state variable's next value, as a vector over the branches of every choice in turn."""
     counts, _, states = _branches(model, inputs)
@@ -164,9 +170,13 @@ def _utilities(model: Model, inputs: Inputs) -> list[Array]:
 
 
 def _branches(model: Model, inputs: Inputs) -> Branches:
-    now = dict(zip(model.states, inputs.state[not model.stationary :], strict=True))
-    staying: Any = {choice: {} for choice in model.choices}
-    return branches_of(model, _call(model, model.moves, inputs) if model.moves else staying, now)
+    call = functools.partial(_call, model, inputs=inputs)
+    moves = call(model.moves) if model.moves else {choice: {} for choice in model.choices}
+    return branches_with_hidden(model, moves, _states(model, inputs), call)
+
+
+def _states(model: Model, inputs: Inputs) -> dict[str, Any]:
+    return dict(zip(model.states, inputs.state[not model.stationary :], strict=True))
 
 
 def _one_by_one(parts: list[Array]) -> list[Array]:

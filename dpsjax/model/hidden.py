@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 def branches_with_hidden(model: Model, moves: Any, now: Mapping[str, Any], call: Call) -> Branches:
     """Each branch of the user's `moves`, with each next value of the hidden states."""
-    for name in model.hidden.keys() & _keys_within(moves) - set(model.choices):
+    for name in (x for x in model.hidden if x in _keys_within(moves) - set(model.choices)):
         raise InputError(f"`moves` changes '{name}', which moves by its own `transition`.")
     found = branches_of(model, moves, {x: y for x, y in now.items() if x not in model.hidden})
     for name in model.hidden:

@@ -29,6 +29,7 @@ class Primitives:
     terminal_value: Recording
     next_states: Recording
     outcomes: Recording
+    hidden_start: Recording
     shape: Shape
     stationary: bool
     parameters: tuple[tuple[str, bool], ...]  # (name, whether it differs by type)
@@ -70,6 +71,15 @@ class Primitives:
     def outcomes_in_rows(self, inputs: Inputs) -> list[dict[tuple[int, ...], Any]]:
         """Every input but the tables has an axis of rows."""
         return jax.vmap(self.outcomes, (Inputs(0, 0, 0, 0, None),))(inputs)
+
+    def starts_in_rows(self, inputs: Inputs) -> Array:
+        return jax.vmap(self.hidden_start, (Inputs(0, 0, 0, 0, None),))(inputs)
+
+    @property
+    def read_by_transitions(self) -> set[tuple]:
+        """The kind and name of each input that some transition probability depends on."""
+        sources = self.flows.outputs.unflatten(self.flows.sources).transitions
+        return set().union(*jax.tree.leaves(sources))
 
     def flows_on_grid(self, inputs: Inputs) -> Flows:
         """Arrays [item, type, lane], of length 1 along any axis on which they are constant.
@@ -141,12 +151,18 @@ def _traced(model: Model) -> Primitives:
                 "period and states only: list each one, and let its probability depend on that."
             )
     parameters = tuple((name, each.by_type) for name, each in model.parameters.items())
-    recordings = flows, terminal, next_states, outcomes
+    start = record(functools.partial(functions.hidden_start, model), inputs)
+    recordings = flows, terminal, next_states, outcomes, start
     return Primitives(*recordings, shape, model.stationary, parameters, model.types.count)
 
 
 def refuse_unused(model: Model, primitives: Primitives) -> None:
-    recordings = primitives.flows, primitives.terminal_value, primitives.outcomes
+    recordings = (
+        primitives.flows,
+        primitives.terminal_value,
+        primitives.outcomes,
+        primitives.hidden_start,
+    )
     used = {
         name
         for each in recordings

@@ -65,6 +65,13 @@ class Hidden(Sequence[int]):
     def __getitem__(self, index: Any) -> Any:
         return range(self.count)[index]
 
+    @property
+    def key(self) -> tuple:
+        """All that it adds to a model's compiled code, other than by its functions."""
+        given = self.transition, self.initial
+        forms = (x.tobytes() if isinstance(x, np.ndarray) else x is None for x in given)
+        return self.count, self.terms, *forms
+
     def parameters(self, name: str) -> dict[str, Parameter]:
         found = {}
         if self.transition is None:

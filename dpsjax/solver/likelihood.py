@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from dpsjax.runtime.precision import in_float64
 from dpsjax.runtime.threads import parallel_map
 from dpsjax.solver import kernels
 from dpsjax.solver.solver import Solver
@@ -90,15 +91,15 @@ class WeightedLikelihood:
     def compile_hessian(self, theta: np.ndarray) -> None:
         self.likelihood.runner.compile(kernels.scores_and_curvature, theta, self.placed, theta)
 
+    @in_float64
     def pure(self, theta: Array) -> Array:
         """The sum as plain JAX, to be traced and differentiated by the caller."""
         of, tiling = self.likelihood.runner, self.likelihood.tiling
+        tables = jax.device_get(of.tables)  # ours lie on our mesh, and the caller may have another
 
         @jax.checkpoint
         def of_tile(arguments: tuple) -> Array:
             tile, weights = arguments
-            return kernels.weighted_sum(
-                kernels.logliks(of.program, theta, of.tables, tile), weights
-            )
+            return kernels.weighted_sum(kernels.logliks(of.program, theta, tables, tile), weights)
 
         return jax.lax.map(of_tile, (tiling.tiles, tiling.scatter(self.weights))).sum()

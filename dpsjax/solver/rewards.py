@@ -43,7 +43,7 @@ def _mean_sum(
     return jnp.sum(starting_mass(program, lanes, tile, weights) * sums)
 
 
-@functools.cache
+@functools.lru_cache(16)
 def by_parameters(rewards: Primitives) -> Callable[..., Any]:
     """A kernel for the sum and its gradient. It is cached so that it compiles once."""
 
@@ -53,7 +53,7 @@ def by_parameters(rewards: Primitives) -> Callable[..., Any]:
     return kernel
 
 
-@functools.cache
+@functools.lru_cache(16)
 def by_table(rewards: Primitives, name: str) -> Callable[..., Any]:
     def kernel(program: Program, theta: Array, tables: Tables, *rest: Any) -> tuple[Array, Array]:
         def under(table: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from dpsjax.model.distributions import draw_among
+from dpsjax.model.distributions import among
 from dpsjax.model.functions import Inputs
 from dpsjax.model.primitives import Primitives
 from dpsjax.runtime.compiler import compiled
@@ -48,14 +48,17 @@ def draw_paths(
         _, tile, item, type_, lane = people
         return np.array([a[tile, item, type_ % a.shape[2], lane % a.shape[3]] for a in arrays])
 
+    def draw_among(chances: np.ndarray) -> np.ndarray:
+        return among(chances, generator.random(chances.shape[1]))
+
     entries = []
     for _ in range(periods):
         person, tile, item, type_, _ = people
         others = at_people(choice_shares)
-        choice = draw_among(np.vstack([(1 - others.sum(axis=0)).clip(0), others]), generator)
+        choice = draw_among(np.vstack([(1 - others.sum(axis=0)).clip(0), others]))
         entries.append(np.vstack([person, type_, choice, tiles.items.state[tile, :, item].T]))
         edges = [
-            np.asarray(branches)[draw_among(at_people(of_choice), generator)]
+            np.asarray(branches)[draw_among(at_people(of_choice))]
             for branches, of_choice in zip(solver.graph.edges, chances, strict=True)
         ]
         edge = np.array(edges)[choice, np.arange(len(choice))]

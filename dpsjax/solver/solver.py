@@ -52,11 +52,11 @@ class Solver:
 
     def with_tables(self, tables: Mapping[str, Any]) -> Self:
         """The same people under other tables, with nothing compiled again."""
-        new, known = checked_tables(tables), self.runner.tables
+        new, known = checked_tables(tables), self.model.tables
         for name, table in new.items():
             if name not in known:
                 raise InputError(f"The model has no table '{name}'. {suggestion(name, known)}")
-            old = known[name]
+            old = self.runner.tables[name]
             if table.shape != old.shape or (table.astype(old.dtype) != table).any():
                 raise InputError(
                     f"Table '{name}' needs {old.dtype} values in the shape {old.shape}."
