@@ -101,7 +101,7 @@ class Beliefs:
         """
         logs = share_indexes(self.model, self.sample, theta)[self._place[1]]
         if self.filter:
-            found = self.filter.runner.run(_evidence, theta)
+            found = _Evidence(*self.filter.runner.run(_evidence, theta))
             logs = logs + self._earlier(found, found)
         if type is not None:
             logs = np.where(np.arange(logs.shape[1]) == type - 1, logs, -np.inf)
@@ -148,7 +148,7 @@ class Beliefs:
     def _of_types(self, theta: np.ndarray) -> Float[np.ndarray, "history type"]:
         logs = share_indexes(self.model, self.sample, theta)
         if self.filter:
-            found = self.filter.runner.run(_evidence, theta)
+            found = _Evidence(*self.filter.runner.run(_evidence, theta))
             logs = logs + sum(each[..., -1] for each in self._cumulated(found, found))
         return softmax(logs, axis=1)
 

@@ -113,7 +113,7 @@ class Occupancy:
         return self._collected(self._solver.runner.run(masses, theta, *self._given))
 
     def of_others(self, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """As `at`, from other shares of the people in the same first states. They may be changes."""
+        """As `at`, from other shares, or changes of shares, in the same first states."""
         given = self._solver.placed(shares), self._given[1]
         return self._collected(self._solver.runner.run(masses, theta, *given))
 
