@@ -43,7 +43,7 @@ def bus_model(step_shares):
 
 
 class Buses(dpsjax.Specification):
-    """The shares of the monthly steps are a first stage, which each bootstrap draw repeats."""
+    """The shares of the monthly steps are a first stage, for which the errors allow."""
 
     def declare(self, frame, weights):
         counts = np.bincount(frame["bins_added"], weights)

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.estimators.likelihood import LikelihoodCriterion
+from dpsjax.estimators.sampling_error import Units
+from dpsjax.estimators.two_step import likelihood_gradient, with_first_stage
 from dpsjax.layout.people import read_people, row_weights
 from dpsjax.layout.sample import read_sample
 from dpsjax.model.declaration import Model
 from dpsjax.model.primitives import refuse_unused
-from dpsjax.optimise.estimate import estimate
+from dpsjax.optimise.estimate import Estimate, estimate
 from dpsjax.optimise.multistart import Multistart, Progress
 from dpsjax.optimise.objective import Objective
 from dpsjax.optimise.settings import EstimationSettings
@@ -24,7 +26,7 @@ from dpsjax.optimise.space import parameter_space
 from dpsjax.results.data import Columns, Data
 from dpsjax.results.fit import Fit
 from dpsjax.results.quantities import completed
-from dpsjax.results.specification import Specification, specification_of
+from dpsjax.results.specification import Declared, Specification, specification_of
 from dpsjax.runtime.blas import one_blas_thread
 from dpsjax.runtime.scheduler import workers_at
 from dpsjax.runtime.threads import in_background
@@ -117,11 +119,13 @@ class Problem:
         checkpoint: str | Path | None = None,
         progress: Progress | None = None,
         scheduler: Scheduler = None,
+        first_stage_errors: bool = True,
         **settings: Any,
     ) -> Fit:
         """Keywords override the problem's settings. Finished starts are kept in `checkpoint`.
 
         With a `scheduler`, a Dask client or its address, the starts run on that cluster.
+        Without `first_stage_errors`, the errors take any first stage as known, which saves time.
         """
         with plain_errors("fit"):
             chosen = EstimationSettings(**{**dict(self.settings), **settings})
@@ -136,6 +140,8 @@ class Problem:
         with workers_at(scheduler) as workers, in_background(prepare):
             multistart = Multistart(chosen.optimizer, workers, folder, progress)
             found = estimate(objective, self._people, chosen, multistart)
+        if first_stage_errors:
+            found = self._with_first_stage(found, Objective(self._criterion, objective.space))
         found = replace(found, warnings=found.warnings + skipped_periods(self._likelihood))
         data = Data(self.model, self.frame, self.columns.person, self._likelihood)
         return completed(Fit.of((self.specification, self.model, self.columns, found), data))
@@ -153,6 +159,12 @@ class Problem:
         for key in settings.keys() & {"start", "fixed", "bounds"}:
             settings[key] = {name: x for name, x in settings[key].items() if name not in typed}
         return Problem(model, self.frame, **self.columns._asdict(), **settings)
+
+    def _with_first_stage(self, found: Estimate, objective: Objective) -> Estimate:
+        """By the likelihood's derivatives, which those of a pseudo-likelihood approach."""
+        declared, people = Declared(self.specification, self.frame, self.model), self._people
+        gradient = likelihood_gradient(declared, self.columns, people.weights, self._likelihood)
+        return with_first_stage(found, declared, objective, Units.of(people), gradient)
 
     def _objective(self, chosen: EstimationSettings, prior: float | None) -> Objective:
         def of(criterion: LikelihoodCriterion) -> Objective:

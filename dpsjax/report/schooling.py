@@ -91,7 +91,7 @@ def with_bootstrap(report: Report, found: "Bootstrap") -> Report:
 
 
 def _results(fit: SchoolingFit) -> dict[str, Any]:
-    errors = fit.std_errors
+    errors, interval = fit.std_errors, fit.quantities.loc["mean_effect"]
     return {
         "loglik": fit.loglik,
         "converged": fit.converged,
@@ -100,6 +100,8 @@ def _results(fit: SchoolingFit) -> dict[str, Any]:
         "prior": fit.optima[0].prior,
         "mean_effect": fit.mean_effect,
         "mean_effect_std_error": fit.mean_effect_std_error,
+        "mean_effect_lower": interval["lower"],
+        "mean_effect_upper": interval["upper"],
         "estimates": {
             name: {"value": value, "std_error": errors[name], "note": fit.flags.get(name)}
             for name, value in fit.params.items()
@@ -120,6 +122,7 @@ def _effects(fit: SchoolingFit, within: CellEffect | None, overall: CellEffect |
         note += (
             " Other priors are climbed from the highest maxima below, with no search of their own."
         )
+    note += " The headline's interval covers these, and any maximum that is nearly as high."
     if within and overall:
         rows.append(("Experiment, within age, sex and grade", within.estimate, within.std_error))
         rows.append(("Experiment, difference in means", overall.estimate, overall.std_error))

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dpsjax.estimators.problem import Problem
 from dpsjax.optimise.multistart import Progress
-from dpsjax.resampling.draws import converged, run_draws
+from dpsjax.resampling.draws import FAILED, Outcome, converged, one_at_a_time, run_draws
+from dpsjax.resampling.own_errors import with_own_errors
 from dpsjax.resampling.refitting import Refitter
 from dpsjax.results.fit import Fit
 from dpsjax.results.quantities import with_quantities
 from dpsjax.runtime.blas import one_blas_thread
+from dpsjax.runtime.streams import stream
 from dpsjax.runtime.workers import Scheduler
 from evaluation import InputError
 from evaluation.confidence_set import refuse_level
@@ -55,7 +58,8 @@ def bootstrap(
 ) -> Bootstrap:
     """Draws clusters, or people, with replacement; any first stage is run again each time.
 
-    `statistic` gives further quantities from a draw's fit. Each draw starts from the estimate.
+    `statistic` gives further quantities from a draw's fit, whose errors are its own. It is called
+    for one draw after another. Each draw starts from the estimate.
     """
     refitter = Refitter(problem, fit)
 
@@ -63,7 +67,7 @@ def bootstrap(
         return {**of.optima[0].quantities, **(statistic(of) if statistic else {}), **of.params}
 
     def copies(number: int) -> np.ndarray:
-        generator, people = np.random.default_rng([seed, number]), refitter.people
+        generator, people = stream(seed, "bootstrap", number), refitter.people
         if people.cluster is None:
             return (
                 generator.multinomial(
@@ -77,16 +81,25 @@ def bootstrap(
             * generator.multinomial(clusters, np.full(clusters, 1 / clusters))[people.cluster]
         )
 
-    def of_draw(of: Fit) -> dict[str, float] | str:
+    def refitted(number: int) -> Fit | str:
         try:
-            return quantities(with_quantities(of))
+            refit = refitter(copies(number))
+            if not refit.fit.converged:
+                return FAILED
+            with one_at_a_time(problem.specification.has_first_stage):
+                return with_own_errors(with_quantities(refit.fit), refit, refitter.people)
+        except InputError as error:
+            return str(error)
+
+    def of_draw(of: Fit | str) -> Outcome:
+        try:
+            return of if isinstance(of, str) else quantities(of)
         except InputError as error:  # the statistic may not exist in every draw
             return str(error)
 
     estimates = pd.Series(quantities(fit))
-    found, failures = run_draws(
-        lambda number: refitter(copies(number)).fit, of_draw, range(draws), scheduler, progress
-    )
+    steps: Any = (refitted, of_draw) if statistic else (lambda x: of_draw(refitted(x)), None)
+    found, failures = run_draws(steps[0], steps[1], range(draws), scheduler, progress)
     return Bootstrap(
         estimates,
         found.reindex(columns=estimates.index),

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from dpsjax.optimise.multistart import Progress
-from dpsjax.resampling.draws import converged, run_draws
+from dpsjax.resampling.draws import FAILED, Outcome, converged, run_draws
 from dpsjax.results.fit import Fit
 from dpsjax.runtime.workers import Scheduler
 from evaluation.errors import InputError, suggestion
 
-PARTS = ("estimate", "std_error", "margin")
+PARTS = ("estimate", "std_error", "lower", "upper")
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,30 +54,35 @@ def monte_carlo(
 ) -> MonteCarlo:
     """`fit_of_draw(number)` simulates data with that seed, and fits them.
 
-    `truth` has the values of some parameters, or of the specification's own quantities.
+    `truth` has the values of some parameters, or of the specification's own quantities. Draws run
+    one after another, as in a loop, and each may use every core. A `scheduler` shares them out.
     """
     names = list(truth)
 
-    def quantities(fit: Fit) -> dict[tuple[str, str], float]:
-        values = fit.params | fit.optima[0].quantities
-        errors = fit.std_errors | fit.estimate.quantity_errors
-        found: dict[tuple[str, str], float] = {}
+    def of_draw(number: int) -> Outcome:
+        try:
+            fit = fit_of_draw(number)
+        except InputError as error:
+            return str(error)
+        if not fit.converged:
+            return FAILED
+        table = fit.table().drop(columns="note")
+        margin = fit.critical_value * table["std_error"]
+        table = table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)
+        known = table.to_dict("index") | fit.quantities.to_dict("index")
         for name in names:
-            if name not in values:
-                raise InputError(f"The fit has no '{name}'. {suggestion(name, values)}")
-            error = errors[name] or np.nan
-            parts = values[name], error, error * fit.critical_value
-            found |= {(part, name): x for part, x in zip(PARTS, parts, strict=True)}
-        return found
+            if name not in known:
+                raise InputError(f"The fit has no '{name}'. {suggestion(name, known)}")
+        return {(part, name): known[name][part] for name in names for part in PARTS}
 
     if not names:
         raise InputError("Give the true value of at least one parameter.")
     numbers = draws if isinstance(draws, range) else range(draws)
-    rows, failures = run_draws(fit_of_draw, quantities, numbers, scheduler, progress)
+    rows, failures = run_draws(None, of_draw, numbers, scheduler, progress)
     if len(failures) == len(numbers):
         raise InputError(f"Every draw failed. The first: {failures[numbers[0]]}")
-    estimates, errors, margins = (
+    estimates, errors, lower, upper = (
         pd.DataFrame({name: rows[part, name] for name in names}) for part in PARTS
     )
     true = pd.Series(truth, dtype=float)
-    return MonteCarlo(true, estimates, errors, (estimates - true).abs() <= margins, failures)
+    return MonteCarlo(true, estimates, errors, lower.le(true) & upper.ge(true), failures)

@@ -1,5 +1,6 @@
 """Fits of reweighted people, first stages included, on code that is compiled once."""
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from dpsjax.estimators.likelihood import LikelihoodCriterion
 from dpsjax.estimators.problem import Problem
+from dpsjax.estimators.sampling_error import fixed_values
+from dpsjax.estimators.two_step import likelihood_of
 from dpsjax.layout.people import read_people
-from dpsjax.layout.sample import read_sample
 from dpsjax.optimise.ascent import CONVERGED, ascend, maximise
 from dpsjax.optimise.convergence import finish, judge
 from dpsjax.optimise.criterion import Curvature
@@ -16,17 +18,20 @@ from dpsjax.optimise.estimate import Optimum
 from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.space import parameter_space
 from dpsjax.optimise.type_labels import TypeLabels
+from dpsjax.resampling.draws import one_at_a_time
 from dpsjax.results.data import Data
 from dpsjax.results.fit import Fit
+from dpsjax.results.relayout import Relayout
 from dpsjax.results.specification import Declared, Specification
 from dpsjax.solver.likelihood import Likelihood
-from evaluation import InputError, columns
+from evaluation import InputError
 
 
 class Refit(NamedTuple):
     fit: Fit  # it has estimates and predicts, but has no errors of its own
     objective: Objective
     likelihood: Likelihood
+    copies: np.ndarray
 
 
 class Refitter:
@@ -38,14 +43,9 @@ class Refitter:
         if not fit.converged:
             raise InputError("The fit did not converge, so there is no maximum to start from.")
         self.problem, self.fit, named, frame = problem, fit, problem.columns, problem.frame
-        # People whom a first stage could ever tell apart get lanes of their own.
-        added = problem.specification.added_columns
-        covariates = (name for name in added if name in problem.model.covariates)
-        self._codes = {name: columns.cell_codes(frame, added[name]) for name in covariates}
-        self.sample = read_sample(
-            problem.model, frame.assign(**self._codes), named.choice, named.person
-        )
-        self._likelihood = Likelihood(problem.model, self.sample, named.moves == "score")
+        declared = Declared(problem.specification, frame, problem.model)
+        self._laid_out = Relayout(declared, functools.partial(likelihood_of, named), named.choice)
+        self.sample = self._laid_out.coded.sample
         self.people = read_people(self.sample, frame, named.weights, named.frequency, named.cluster)
         self.unit = (
             np.arange(len(self.people.copies))
@@ -60,16 +60,20 @@ class Refitter:
         fit, problem, person = self.fit, self.problem, self.sample.person_of_row
         weights = copies * self.people.sampling / np.average(self.people.sampling, weights=copies)
         frame = problem.frame.assign(**{Specification.TIMES_DRAWN: copies[person]})
-        declared = problem.specification.declared_on(frame, weights[person])
+        with one_at_a_time(problem.specification.has_first_stage):
+            declared = problem.specification.declared_on(frame, weights[person])
         if declared.model.parameter_names != problem.parameter_names:
             raise InputError("Those drawn give a model with other parameters.")
         likelihood = self._laid_out(declared)
         criterion = LikelihoodCriterion(likelihood, weights)
-        fixed = {name: fit.params[name] for name, flag in fit.flags.items() if flag == "fixed"}
+        old, new = fixed_values(problem.model), fixed_values(declared.model)
+        theta = np.where(fit.theta == old, new, fit.theta)
+        values = zip(fit.params, theta.tolist(), strict=True)
+        fixed = {name: value for name, value in values if fit.flags.get(name) == "fixed"}
         space = parameter_space(criterion, {}, fixed, fit.estimate.bounds, fit.optima[0].prior)
         for name in set(fit.params) - set(fixed) - set(space.free_names):
             raise InputError(f"Those drawn do not identify {name}.")
-        objective = Objective(criterion, replace(space, given=fit.theta))
+        objective = Objective(criterion, replace(space, given=theta))
         at = objective(space.within_bounds(space.point(fit.theta)))
         if not np.isfinite(at.value):
             raise InputError("The likelihood is not finite at the estimate.")
@@ -85,26 +89,7 @@ class Refitter:
             estimate=replace(fit.estimate, optima=[optimum], other_priors=[]),
             data=Data(declared.model, declared.frame, fit.columns.person, likelihood),
         )
-        return Refit(found, objective, likelihood)
-
-    def _laid_out(self, declared: Declared) -> Likelihood:
-        """The compiled likelihood serves again if only tables and added covariates have changed."""
-        _, frame, model = declared
-        named, old = self.problem.columns, self.problem.frame
-        likelihood, values = self._likelihood.with_model(model), {}
-        read = {*model.variables, *model.covariates, *model.outcomes, named.choice}
-        read = (read - self._codes.keys()) | {*model.types.shares}
-        same = all(frame[name].equals(old[name]) for name in read if name in frame)
-        for name, codes in self._codes.items():
-            by_row = columns.numbers(frame, name)
-            values[name] = by_row[np.unique(codes, return_index=True)[1]]
-            same &= np.allclose(values[name][codes], by_row, rtol=1e-12, atol=0)
-        if likelihood is None or not same:
-            sample = read_sample(model, frame, named.choice, named.person)
-            return Likelihood(model, sample, named.moves == "score")
-        for name, each in values.items():
-            likelihood = likelihood.with_covariate(name, each)
-        return likelihood
+        return Refit(found, objective, likelihood, copies)
 
     def _maximised(self, objective: Objective, at: Evaluation) -> tuple[Evaluation, bool]:
         """A Hessian costs more than the refit, so the exact one at the estimate guides and judges

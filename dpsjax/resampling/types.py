@@ -10,6 +10,7 @@ import pandas as pd
 from dpsjax.estimators.problem import Problem
 from dpsjax.resampling.refitting import Refitter
 from dpsjax.runtime.blas import one_blas_thread
+from dpsjax.runtime.streams import stream
 from dpsjax.runtime.threads import parallel_map
 from evaluation import InputError
 
@@ -25,7 +26,7 @@ def choose_types(
     found = {}
     for count in counts:
         other = problem.with_model(problem.specification.with_types(count))
-        fit = other.fit(**settings)
+        fit = other.fit(**{"first_stage_errors": False, **settings})
         free = sum(fit.flags.get(name) != "fixed" for name in fit.params)
         found[count] = {
             "loglik": fit.loglik,
@@ -41,10 +42,10 @@ def choose_types(
 def _held_out(refitter: Refitter, folds: int) -> float:
     if not 2 <= folds <= refitter.unit.max() + 1:
         raise InputError("There must be at least two folds, and no more than people or clusters.")
-    fold = np.random.default_rng(0).permutation(refitter.unit.max() + 1)[refitter.unit] % folds
+    fold = stream(0, "folds").permutation(refitter.unit.max() + 1)[refitter.unit] % folds
 
     def of_fold(number: int) -> float:
-        fit, _, likelihood = refitter(refitter.people.copies * (fold != number))
+        fit, _, likelihood, _ = refitter(refitter.people.copies * (fold != number))
         held = likelihood.sample.per_history(refitter.people.weights * (fold == number))
         return likelihood.weighted(held).loglik(fit.theta)
 

@@ -56,6 +56,16 @@ class Counterfactual:
         return self._table("welfare").iloc[0]
 
     def __sub__(self, other: "Counterfactual") -> "Counterfactual":
+        if (
+            self.uncertainty
+            and other.uncertainty
+            and not _same(self.uncertainty, other.uncertainty)
+        ):
+            raise InputError(
+                "These counterfactuals are of different fits, whose errors may or may not be "
+                "related. For the difference alone, pass std_errors=False. If the fits are of "
+                "independent samples, its error is the root of the sum of their squared errors."
+            )
         parts = {
             name: part.sub(other.parts[name], fill_value=0) for name, part in self.parts.items()
         }
@@ -68,6 +78,11 @@ class Counterfactual:
         part = self.parts[name]
         errors = self.uncertainty.std_errors(part.to_numpy()[:, 1:]) if self.uncertainty else np.nan
         return pd.DataFrame({"value": part[0], "std_error": errors})
+
+
+def _same(one: Uncertainty, other: Uncertainty) -> bool:
+    """A file keeps every digit, so a fit that was saved and loaded is still the same."""
+    return np.array_equal(one.covariance, other.covariance) and np.array_equal(one.flat, other.flat)
 
 
 def counterfactual(

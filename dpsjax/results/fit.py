@@ -1,10 +1,10 @@
 """An estimated model, and all that follows from it."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from dpsjax.optimise.inference import Flag
 from dpsjax.results import storage
 from dpsjax.results.counterfactual import Counterfactual, counterfactual
 from dpsjax.results.data import Columns, Data
+from dpsjax.results.first_stage import first_stage_in, joint, of_parameters
+from dpsjax.results.intervals import covering_rivals
 from dpsjax.results.solution import Solution
 from dpsjax.results.specification import Specification
 from dpsjax.solver.likelihood import Likelihood
@@ -54,9 +56,17 @@ class Fit:
 
     @property
     def quantities(self) -> pd.DataFrame:
-        """The specification's own, each with its `estimate` and `std_error`."""
-        found = {"estimate": self.optima[0].quantities, "std_error": self.estimate.quantity_errors}
-        return pd.DataFrame(found, dtype=float).rename_axis("quantity")
+        """The specification's own, each with its `estimate` and `std_error`.
+
+        The 95% interval from `lower` to `upper` also covers close rival maxima and other priors.
+        """
+        found = {}
+        for name, value in self.optima[0].quantities.items():
+            error = self.estimate.quantity_errors.get(name)
+            ends = self.interval(lambda x, name=name: x.optima[0].quantities[name], error)
+            found[name] = value, error, *(ends or (None, None))
+        names = ["estimate", "std_error", "lower", "upper"]
+        return pd.DataFrame(found.values(), list(found), names, dtype=float).rename_axis("quantity")
 
     @property
     def params(self) -> dict[str, float]:
@@ -66,7 +76,9 @@ class Fit:
     def std_errors(self) -> dict[str, float | None]:
         """None for a parameter that is fixed, on a bound or unidentified, or if the fit failed."""
         errors = self.estimate.uncertainty.std_errors(np.eye(len(self.params)))
-        flagged = () if self.optima[0].prior else self.flags
+        flagged = {
+            x for x, flag in self.flags.items() if flag == "fixed" or not self.optima[0].prior
+        }
         return {
             name: float(error) if error > 0 and name not in flagged else None
             for name, error in zip(self.params, errors, strict=True)
@@ -104,6 +116,47 @@ class Fit:
         clusters = self.estimate.clusters if self.estimate.errors == "sandwich" else None
         return float(stdtrit(clusters - 1, 0.975) if clusters else ndtri(0.975))
 
+    def at(self, optimum: Optimum) -> Self:
+        """The fit that stands at another maximum. It is for values, and not for their errors."""
+        uncertainty = of_parameters(self.estimate.uncertainty)
+        return replace(
+            self, estimate=replace(self.estimate, optima=[optimum], uncertainty=uncertainty)
+        )
+
+    def interval(
+        self, measure: Callable[..., float], error: float | None
+    ) -> tuple[float, float] | None:
+        """The 95% interval of `measure(fit)`, which covers close rival maxima and other priors."""
+        if error is None:
+            return None
+        margin = self.critical_value * error
+        return covering_rivals(self.estimate, lambda x: measure(self.at(x)), margin)
+
+    def std_errors_of(
+        self,
+        measure: Callable[[Self], Any],
+        gradients: np.ndarray,
+        frame: pd.DataFrame | None = None,
+    ) -> np.ndarray:
+        """Of the array `measure(fit)`, whose gradients by the parameters lie along a last axis.
+
+        A first stage may also move it directly, so it is measured again on fits in which that
+        differs a little. Their default rows are `frame`.
+        """
+        uncertainty = self.estimate.uncertainty
+        if not (stage := first_stage_in(uncertainty)):
+            return uncertainty.std_errors(gradients)
+        base, *moved = (np.asarray(measure(each), float) for each in self._with_variants(frame))
+        slopes = np.stack([(each - base) / stage.step for each in moved], axis=-1)
+        return joint(uncertainty).std_errors(np.concatenate([gradients, slopes], axis=-1))
+
+    def _with_variants(self, frame: pd.DataFrame | None) -> Iterator[Self]:
+        """The fit on these rows, and then the same under each variant of its first stage."""
+        stage, solution = first_stage_in(self.estimate.uncertainty), self.solution_for(frame)
+        yield (here := replace(self.at(self.optima[0]), data=solution.data))
+        for x in stage.solutions(solution) if stage else ():
+            yield replace(here, specification=x.specification, declared=x.model, data=x.data)
+
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame({"estimate": self.params, "std_error": self.std_errors}, dtype=float)
         table["note"] = [self.flags.get(name, "") for name in table.index]
@@ -132,12 +185,14 @@ class Fit:
         ]
 
     def _headline(self, quantity: str) -> str:
-        value, error = (
-            self.optima[0].quantities[quantity],
-            self.estimate.quantity_errors.get(quantity),
-        )
-        precision = "no standard error" if error is None else f"standard error {error:.4g}"
-        return f"{quantity} is {value:.4g} ({precision})."
+        value = self.optima[0].quantities[quantity]
+        return f"{quantity} is {value:.4g} ({self._precision(quantity, '.4g')})."
+
+    def _precision(self, quantity: str, form: str) -> str:
+        _, error, lower, upper = self.quantities.loc[quantity]
+        if np.isnan(error):
+            return "no standard error"
+        return f"standard error {error:{form}}; 95% interval {lower:{form}} to {upper:{form}}"
 
     def __repr__(self) -> str:
         return self.summary()
@@ -155,11 +210,14 @@ class Fit:
         if not std_errors:
             return found
         solver = solution.laid_out(None).rows.with_tables(tables or {})
-        errors = self.estimate.uncertainty.std_errors(probability_slopes(solver, self.theta))
+        slopes = probability_slopes(solver, self.theta)
+        history = solver.sample.history_of_row
+        if first_stage_in(self.estimate.uncertainty):  # it may part rows that are now alike
+            errors = self.std_errors_of(lambda x: x.predict(tables=tables), slopes[history], frame)
+        else:
+            errors = self.estimate.uncertainty.std_errors(slopes)[history]
         both: dict[str, np.ndarray] = {}
-        for choice, own in zip(
-            self.model.choices, errors[solver.sample.history_of_row].T, strict=True
-        ):
+        for choice, own in zip(self.model.choices, errors.T, strict=True):
             both |= {choice: found[choice].to_numpy(), f"{choice}_std_error": own}
         return pd.DataFrame(both, found.index)
 
@@ -167,6 +225,10 @@ class Fit:
         """For each row, the chance of each type given all of that person's choices."""
         data = self.solution_for(frame).laid_out(None)
         likelihood = data.estimated_on
+        if self.estimate.estimator == "minimum_distance" and self.columns.choice not in data.frame:
+            sample = read_sample(self.model, data.frame, None, data.person)
+            shares = type_shares(self.model, sample, self.theta)[sample.history_of_row]
+            return pd.DataFrame(shares, data.frame.index, self._types)
         if not isinstance(likelihood, Likelihood):
             sample = read_sample(self.model, data.frame, self.columns.choice, data.person)
             likelihood = Likelihood(self.model, sample, self.columns.moves == "score")
@@ -176,6 +238,16 @@ class Fit:
 
     def type_shares(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
         """Each type's share of the people, with its standard error."""
+        shares, gradients = self._type_shares(frame)
+        stage = first_stage_in(self.estimate.uncertainty)
+        if stage and {*stage.columns} & {*self.model.types.terms}:
+            errors = self.std_errors_of(lambda x: x._type_shares(None)[0], gradients, frame)
+        else:
+            errors = self.estimate.uncertainty.std_errors(gradients)
+        return pd.DataFrame({"share": shares, "std_error": errors}, self._types)
+
+    def _type_shares(self, frame: pd.DataFrame | None) -> tuple[np.ndarray, np.ndarray]:
+        """With their gradients."""
         frame = self.rows(frame)
         named = self.columns.present_in(frame)
         sample = read_sample(self.model, frame, None, named.person)
@@ -186,8 +258,7 @@ class Fit:
         slopes = np.einsum("hk,hkj,th->kjt", weighted, others, sample.share_terms)
         slopes = slopes.reshape(len(slopes), -1)
         gradients = np.pad(slopes, ((0, 0), (len(self.theta) - slopes.shape[1], 0)))
-        errors = self.estimate.uncertainty.std_errors(gradients)
-        return pd.DataFrame({"share": weighted.sum(axis=0), "std_error": errors}, self._types)
+        return weighted.sum(axis=0), gradients
 
     def simulate(
         self,
@@ -206,6 +277,19 @@ class Fit:
         Change `params` (numbers, or functions of the estimates), `covariates`, `tables`, `utility`
         or `moves`. With no horizon, give `periods`. `std_errors=False` saves time.
         """
+        found = self._counterfactual(frame, changes)
+        if not (found.uncertainty and (stage := first_stage_in(found.uncertainty))):
+            return found
+        alone = changes | {"std_errors": False}
+        base, *moved = (x._counterfactual(None, alone).parts for x in self._with_variants(frame))
+        parts = {}
+        for name, part in found.parts.items():
+            slopes = [x[name][0].sub(base[name][0], fill_value=0) / stage.step for x in moved]
+            block = np.column_stack([part, *(x.reindex(part.index) for x in slopes)])
+            parts[name] = pd.DataFrame(block, part.index)
+        return replace(found, parts=parts, uncertainty=joint(found.uncertainty))
+
+    def _counterfactual(self, frame: pd.DataFrame | None, changes: Any) -> Counterfactual:
         people = self.solution_for(frame).first_rows(None)
         given = people, self.row_weights(people), self.estimate.uncertainty
         return counterfactual(self.model, self.params, *given, **changes)

@@ -17,10 +17,7 @@ def completed(fit: Fit) -> Fit:
     if fault := solver and fault_in_transitions(solver, fit.theta):
         warning = f"The estimates are of no valid model. {fault} Bound those parameters."
         return replace(fit, estimate=replace(fit.estimate, warnings=[warning, *fit.warnings]))
-    fit = with_quantities(fit)
-    errors = fit.specification.quantity_errors(fit)
-    errors = _by_differences(fit) if errors is None else errors
-    fit = replace(fit, estimate=replace(fit.estimate, quantity_errors=dict(errors)))
+    fit = with_quantity_errors(with_quantities(fit))
     warnings = fit.warnings + fit.specification.warnings(fit)
     return replace(fit, estimate=replace(fit.estimate, warnings=warnings))
 
@@ -33,9 +30,14 @@ def with_quantities(fit: Fit) -> Fit:
     return replace(fit, estimate=replace(fit.estimate, optima=optima, other_priors=others))
 
 
+def with_quantity_errors(fit: Fit) -> Fit:
+    errors = fit.specification.quantity_errors(fit)
+    errors = _by_differences(fit) if errors is None else errors
+    return replace(fit, estimate=replace(fit.estimate, quantity_errors=dict(errors)))
+
+
 def _at(fit: Fit, optimum: Optimum) -> dict[str, float]:
-    there = replace(fit, estimate=replace(fit.estimate, optima=[optimum]))
-    return {name: float(value) for name, value in fit.specification.quantities(there).items()}
+    return {name: float(x) for name, x in fit.specification.quantities(fit.at(optimum)).items()}
 
 
 def _by_differences(fit: Fit) -> dict[str, float | None]:
@@ -52,5 +54,6 @@ def _by_differences(fit: Fit) -> dict[str, float | None]:
                 for x in (-step, step)
             )
             gradients[:, at] = [(high[x] - low[x]) / (2 * step) for x in best.quantities]
-    errors = zip(best.quantities, uncertainty.std_errors(gradients), strict=True)
+    found = fit.std_errors_of(lambda x: list(_at(x, best).values()), gradients)
+    errors = zip(best.quantities, found, strict=True)
     return {name: float(error) if error > 0 else None for name, error in errors}

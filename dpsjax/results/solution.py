@@ -43,7 +43,8 @@ def solve(
     A `frame` gives the rows that methods use by default, and those for any first stage. `person`
     and `weights` name columns, there and in later rows.
     """
-    specification, named = specification_of(model), Columns(person=person, weights=weights)
+    specification = specification_of(model).for_parameters(params.keys())
+    named = Columns(person=person, weights=weights)
     if frame is None:
         declared, data = frozen(specification.without_data()), None
     else:

@@ -23,14 +23,16 @@ class Declared(NamedTuple):
 class Specification(ABC):
     """Stands wherever a `Model` does. Write `declare`; the rest is optional.
 
-    Whatever `declare` estimates from the data, such as transition shares, is estimated again in
-    every bootstrap draw. Put such numbers in the model's `tables`, and nothing compiles again.
+    Whatever `declare` estimates from the data, such as transition shares, is estimated again under
+    other weights, for the standard errors and in every bootstrap draw. Put such numbers in the
+    model's `tables`, and nothing compiles again.
     """
 
     TIMES_DRAWN = "times drawn"  # in a bootstrap draw, the column that counts each row
 
     default_prior: float | None = None
     fit_class: Any = None  # a subclass of `Fit`, with methods of its own
+    has_first_stage = True  # as far as is known without running it
     _type_count: int | None = None
 
     @abstractmethod
@@ -50,6 +52,25 @@ class Specification(ABC):
         """The columns that decide each added covariate. Naming them makes draws far quicker."""
         return {}
 
+    def influence(
+        self, frame: pd.DataFrame, weights: np.ndarray, unit: np.ndarray, shift: np.ndarray
+    ) -> tuple[Any, np.ndarray] | None:
+        """How each sampled unit moves the first stage. Without this it is run again to find out.
+
+        `unit` numbers each row's cluster or person, whose being sampled moves the row's weight by
+        `shift`. Return a sparse `[unit, sum]` of what that adds to some sums, and `[sum, number]`,
+        the slopes of the first stage's numbers. Units of other data may follow the sample's own.
+        """
+        return None
+
+    def shifted(self, model: Model, change: np.ndarray) -> tuple[Self, Model]:
+        """Both, with `change` added to the numbers that `influence` speaks of."""
+        raise InputError(f"{type(self).__name__} has an `influence`, so it needs `shifted` too.")
+
+    def for_parameters(self, names: Collection[str]) -> Self:
+        """To be solved at values of these, which may settle what the data otherwise would."""
+        return self
+
     def check(self, frame: pd.DataFrame, fixed: Collection[str]) -> None:  # noqa: B027
         """Raises `InputError` if these rows cannot identify the parameters that are not `fixed`."""
 
@@ -67,7 +88,7 @@ class Specification(ABC):
 
     def warnings(self, fit: Any) -> list[str]:
         """Further reasons to distrust the `Fit`."""
-        return ["The standard errors take the first stage as known. `bootstrap` allows for it."]
+        return []
 
     def with_types(self, count: int) -> Self:
         changed = copy.copy(self)
@@ -95,6 +116,8 @@ class Specification(ABC):
 class AsDeclared(Specification):
     """A model that takes nothing from the data."""
 
+    has_first_stage = False
+
     def __init__(self, model: Model | None) -> None:
         self._model = model
 
@@ -110,9 +133,6 @@ class AsDeclared(Specification):
                 "A file holds no code, so give the model: Fit.load(path, model=model)."
             )
         return self._model
-
-    def warnings(self, fit: Any) -> list[str]:
-        return []
 
 
 def specification_of(model: Model | Specification) -> Specification:

@@ -17,6 +17,8 @@ from dpsjax.model.frozen import frozen
 from dpsjax.optimise.estimate import Estimate, Optimum
 from dpsjax.optimise.inference import Uncertainty
 from dpsjax.results.data import Columns
+from dpsjax.results.first_stage import first_stage_in, of_parameters
+from dpsjax.results.saved_first_stage import first_stage_content, with_saved_first_stage
 from dpsjax.results.specification import AsDeclared, Specification
 from evaluation.errors import InputError
 
@@ -29,14 +31,18 @@ Parts = tuple[Specification, Model | None, Columns, Estimate]
 def content_of(parts: Parts) -> dict[str, Any]:
     specification, model, columns, estimate = parts
     state = model and specification.state(model)
-    return {
+    uncertainty = estimate.uncertainty
+    content = {
         "kind": KIND,
         "format": FORMAT,
         "dpsjax": dpsjax.__version__,
         "columns": columns._asdict(),
-        "estimate": asdict(estimate),
+        "estimate": asdict(replace(estimate, uncertainty=of_parameters(uncertainty))),
         "specification": None if state is None else [type(specification).__name__, state],
     }
+    if first_stage_in(uncertainty):
+        content["first_stage"] = first_stage_content(uncertainty, state)
+    return content
 
 
 @contextmanager
@@ -71,7 +77,14 @@ def parts_of(content: dict[str, Any], given: Any) -> Parts:
     names = list(estimate.optima[0].params)
     if model is not None and model.parameter_names != names:
         raise InputError(f"The fit is of another model, whose parameters are {', '.join(names)}.")
-    return specification, model and frozen(model), Columns(**content["columns"]), estimate
+    model = model and frozen(model)
+    if saved := content.get("first_stage"):
+        state = state if issubclass(kind, Specification) else None
+        uncertainty = with_saved_first_stage(
+            estimate.uncertainty, saved, specification, model, state
+        )
+        estimate = replace(estimate, uncertainty=uncertainty)
+    return specification, model, Columns(**content["columns"]), estimate
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

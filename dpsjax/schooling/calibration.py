@@ -70,6 +70,20 @@ def parameters(model: Structure, frame: pd.DataFrame, weights: np.ndarray) -> di
     return _declared(c, scales, money, means, bool(anyone_paid))
 
 
+def first_states(c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray) -> tuple[str, ...]:
+    """Age and grade, each if it tells the children apart further.
+
+    Who has reached a grade by an age depends on their type, so the shares must depend on both.
+    """
+    found: dict[str, np.ndarray] = {}
+    for name in c.age, c.grade:
+        values = columns.numbers(frame, name)[weights > 0]
+        terms = np.column_stack([np.ones(len(values)), *found.values(), values])
+        if np.linalg.matrix_rank(terms) == terms.shape[1]:
+            found[name] = values
+    return tuple(found)
+
+
 def unscaled(model: Structure) -> dict[str, Parameter]:
     """For a model that is only solved."""
     c = model.settings

@@ -42,7 +42,7 @@ class Checks:
         ]
         terms = [
             *calibration.linear_terms(fit.schooling, rows).values(),
-            *(columns.numbers(self.frame, name) for name in c.type_shares),
+            *(columns.numbers(self.frame, name) for name in c.type_shares or ()),
             calibration.offers(c, rows),
             self.treated * schedule,
             rows[c.grade] == c.primary_grades,

@@ -1,8 +1,7 @@
 """An estimated schooling model: the grant's effect, under any schedule."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 
 from dpsjax import Counterfactual, Fit, Prediction, Solution
 from dpsjax.schooling.grants import Grant
-from dpsjax.schooling.pass_rates import PassHistory
 from dpsjax.schooling.structure import Structure
 from dpsjax.settings import plain_errors
 from evaluation import columns
@@ -21,7 +19,7 @@ Schedule = Grant | Mapping[str, Any] | None
 class Effect(NamedTuple):
     estimate: float
     std_error: float | None
-    conf_int: tuple[float, float] | None  # 95%
+    conf_int: tuple[float, float] | None  # 95%, covering close rival maxima and the other priors
 
 
 class Scenarios(NamedTuple):
@@ -56,7 +54,8 @@ class SchoolingFit(Fit):
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None, std_errors: bool = True
     ) -> pd.DataFrame:
         """Each row's enrolment `without_grant` and `with_grant`, `effect` and `std_error`."""
-        frame, (without, given) = self._scenarios(frame, grant)
+        rows = self.untreated_if_unsaid(frame)
+        frame, (without, given) = self._scenarios(rows, grant)
         table = pd.DataFrame(
             {"without_grant": without.by_row(), "with_grant": given.by_row()},
             frame.index,
@@ -64,27 +63,38 @@ class SchoolingFit(Fit):
         table["effect"] = table["with_grant"] - table["without_grant"]
         if std_errors:
             gradients = given.gradients_by_row() - without.gradients_by_row()
-            table["std_error"] = self.estimate.uncertainty.std_errors(gradients)
+            table["std_error"] = self.std_errors_of(lambda x: x._effects(grant), gradients, rows)
         return table
 
     def average_effect(
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
     ) -> Effect:
-        frame, scenarios = self._scenarios(frame, grant)
-        return next(self._averages(scenarios, [self.row_weights(frame)]))
+        """The mean effect, with an interval that covers close rival maxima and other priors."""
+        fit = self._on(frame)
+        weights = fit.row_weights()
+        (estimate,), (error,) = fit._averages(grant, lambda: iter([weights]))
+        if np.isnan(error):
+            return Effect(float(estimate), None, None)
+        ends = fit.interval(lambda x: np.average(x._effects(grant), weights=weights), error)
+        return Effect(float(estimate), float(error), ends)
+
+    def mean_effect_error(self) -> float | None:
+        """Worked out afresh, where `mean_effect_std_error` is as it was stored."""
+        error = self._averages(None, lambda: iter([self.row_weights()]))[1][0]
+        return None if np.isnan(error) else float(error)
 
     def effects_by(
         self, by: str | Sequence[str], frame: pd.DataFrame | None = None, *, grant: Schedule = None
     ) -> pd.DataFrame:
         """The mean `effect` and its `std_error` in each group of rows."""
-        frame, scenarios = self._scenarios(frame, grant)
+        fit = self._on(frame)
+        frame = fit.rows()
         names, weights = [by] if isinstance(by, str) else list(by), self.row_weights(frame)
         keys = pd.DataFrame({name: columns.complete(frame, name).to_numpy() for name in names})
         groups = keys[weights > 0].groupby(names)
         code = groups.ngroup().reindex(keys.index).to_numpy()
-        effects = self._averages(scenarios, (weights * (code == n) for n in range(groups.ngroups)))
-        rows = [(each.estimate, each.std_error) for each in effects]
-        return pd.DataFrame(rows, groups.size().index, ["effect", "std_error"], dtype=float)
+        found = fit._averages(grant, lambda: (weights * (code == n) for n in range(groups.ngroups)))
+        return pd.DataFrame(np.transpose(found), groups.size().index, ["effect", "std_error"])
 
     def long_run_effect(
         self, frame: pd.DataFrame | None = None, *, grant: Schedule = None
@@ -98,9 +108,15 @@ class SchoolingFit(Fit):
         return given - without
 
     def _headline(self, quantity: str) -> str:
-        error = self.mean_effect_std_error
-        precision = "no standard error" if error is None else f"standard error {error:.4f}"
+        precision = self._precision(quantity, ".4f")
         return f"The grant's mean effect on enrolment is {self.mean_effect:.4f} ({precision})."
+
+    def _on(self, frame: pd.DataFrame | None) -> "SchoolingFit":
+        return replace(self, data=self.solution_for(self.untreated_if_unsaid(frame)).data)
+
+    def _effects(self, grant: Schedule) -> np.ndarray:
+        without, given = self._scenarios(None, grant)[1]
+        return given.by_row() - without.by_row()
 
     def _scenarios(
         self, frame: pd.DataFrame | None, grant: Schedule
@@ -122,21 +138,21 @@ class SchoolingFit(Fit):
                 else {"grant": Grant.model_validate(grant).table(c.ages, c.last_grade)}
             )
 
-    def _averages(self, scenarios: Scenarios, weights: Iterable[np.ndarray]) -> Iterator[Effect]:
-        first, second = itertools.tee(weights)
-        pairs = zip(
-            scenarios.without.means(first),
-            scenarios.given.means(second),
-            strict=True,
+    def _averages(
+        self, grant: Schedule, weights: Callable[[], Iterator[np.ndarray]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean effect under each set of weights, and its error."""
+
+        def means(fit: SchoolingFit) -> list[float]:
+            effects = fit._effects(grant)
+            return [np.average(effects, weights=each) for each in weights()]
+
+        without, given = (
+            np.array([[mean, *gradient] for mean, gradient in each.means(weights())])
+            for each in self._scenarios(None, grant)[1]
         )
-        for (without, without_gradient), (given, given_gradient) in pairs:
-            estimate = given - without
-            error = float(self.estimate.uncertainty.std_errors(given_gradient - without_gradient))
-            margin = self.critical_value * error
-            if np.isnan(error):
-                yield Effect(estimate, None, None)
-            else:
-                yield Effect(estimate, error, (estimate - margin, estimate + margin))
+        change = given - without
+        return change[:, 0], self.std_errors_of(means, change[:, 1:])
 
     def own_warnings(self) -> list[str]:
         found = []
@@ -149,12 +165,10 @@ class SchoolingFit(Fit):
                 found.append(
                     "The effect is unsupported: it rests on wage, which is not clearly positive."
                 )
-        if isinstance(self.schooling.settings.pass_rates, PassHistory):
-            found.append("The standard errors take the estimated pass rates as known.")
-        if equation := self.schooling.settings.wage.equation:
+        if (equation := self.schooling.settings.wage.equation) and not equation.regression:
             found.append(
-                f"The standard errors take the wage equation, from {equation.earners:,} earners, "
-                "as known."
+                "The wage equation came without its earners, so the standard errors take it as "
+                "known. Leave it out, and it is estimated from the roster."
             )
         error = self.mean_effect_std_error
         others = [each.mean_effect or 0.0 for each in self.estimate.other_priors]

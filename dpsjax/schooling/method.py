@@ -136,7 +136,10 @@ class SchoolingEffects(Method):
             fixed={**self.estimation.get("fixed", {}), **fixed},
         )
         others = {key: value for key, value in self.estimation.items() if key != "fixed"}
-        fit = cast(SchoolingFit, problem.fit(**{"seed": seed, **others}))
+        # A rule needs errors only to see whether money matters at all, whatever its scale.
+        fit = cast(
+            SchoolingFit, problem.fit(**{"seed": seed, "first_stage_errors": False, **others})
+        )
         return _Sample(fit, _mean_offer(model, context), int(np.sum(~used)))
 
     def _require_positive(self, fit: SchoolingFit, name: str, where: str) -> None:
@@ -167,7 +170,7 @@ def _with_treatment(model: SchoolingModel, treatment: str | None) -> SchoolingMo
 def _needed(model: SchoolingModel) -> list[str]:
     c = model.settings
     others = [name for name in model.covariates if name != c.wage.log_level]
-    return list(dict.fromkeys([c.age, c.grade, *others, *c.wage.columns, *c.type_shares]))
+    return list(dict.fromkeys([c.age, c.grade, *others, *c.wage.columns, *(c.type_shares or ())]))
 
 
 def _usable(model: SchoolingModel, context: Context) -> np.ndarray:

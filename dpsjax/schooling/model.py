@@ -1,11 +1,13 @@
 """The schooling model as a specification: its first stages, its headline effect, and its file."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from copy import copy
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import linalg, sparse
 
 from dpsjax import Model, Parameter, Specification
 from dpsjax.schooling import calibration
@@ -28,10 +30,22 @@ class SchoolingModel(Structure, Specification):
         return type(self)(**dict(self.settings.with_wage_equation(source)))
 
     def with_types(self, count: int) -> Self:
-        return type(self)(**dict(self.settings) | {"types": count})
+        return self._with(types=count)
+
+    def for_parameters(self, names: Collection[str]) -> Self:
+        c = self.settings
+        if c.type_shares is not None:
+            return self
+        return self._with(type_shares=[x for x in (c.age, c.grade) if f"share[2:{x}]" in names])
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(**dict(self.settings) | changes)
 
     def first_stage(self, frame: pd.DataFrame, weights: np.ndarray) -> Self:
         """An equation from a whole roster stands, except in a draw, which has its own."""
+        if self.settings.type_shares is None and self.settings.types > 1:
+            shares = calibration.first_states(self.settings, frame, weights)
+            return self._with(type_shares=shares).first_stage(frame, weights)
         if not self.settings.wage.from_roster:
             return self
         if self.TIMES_DRAWN not in frame:
@@ -61,6 +75,32 @@ class SchoolingModel(Structure, Specification):
             rates = rates.estimate(frame, c.age, c.grade, c.ages, c.grades, weights)
         return self.with_inputs(parameters, calibration.tables(c, rates))
 
+    def influence(
+        self, frame: pd.DataFrame, weights: np.ndarray, unit: np.ndarray, shift: np.ndarray
+    ) -> tuple[Any, np.ndarray]:
+        """On the wage equation's coefficients, and then on the pass rates."""
+        c, equation, parts = self.settings, self.settings.wage.equation, []
+        if equation and equation.regression:
+            parts.append(equation.influence(frame, unit))
+        if isinstance(c.pass_rates, PassHistory):
+            rows, slopes = c.pass_rates.influence(frame, c.age, c.grade, c.ages, c.grades, weights)
+            parts.append((sparse.csr_array((shift, (unit, np.arange(len(unit))))) @ rows, slopes))
+        if not parts:
+            return None, np.zeros((0, 0))
+        sums, slopes = zip(*parts, strict=True)
+        for each in sums:  # the roster may have further units
+            each.resize(sums[0].shape[0], each.shape[1])
+        return sparse.hstack(sums, format="csr"), linalg.block_diag(*slopes)
+
+    def shifted(self, model: Model, change: np.ndarray) -> tuple[Self, Model]:
+        moved, equation, rates = copy(self), self.settings.wage.equation, model.tables["pass_rate"]
+        if equation and equation.regression:
+            own, change = np.split(change, [len(equation.regression.names)])
+            moved.settings = self.settings.with_equation(equation.shifted(own))
+        if len(change):
+            rates = np.clip(rates + change.reshape(np.shape(rates)), 0, 1)
+        return moved, replace(model, tables=calibration.tables(moved.settings, rates))
+
     def without_data(self) -> Model:
         c = self.settings
         if isinstance(c.pass_rates, PassHistory) or (c.wage.from_roster and not c.wage.equation):
@@ -75,7 +115,7 @@ class SchoolingModel(Structure, Specification):
         return {"mean_effect": float(np.average(effects, weights=fit.row_weights()))}
 
     def quantity_errors(self, fit: SchoolingFit) -> dict[str, float | None]:
-        return {"mean_effect": fit.average_effect().std_error}
+        return {"mean_effect": fit.mean_effect_error()}
 
     def warnings(self, fit: SchoolingFit) -> list[str]:
         return fit.own_warnings()

@@ -66,6 +66,10 @@ class OfferSettings(Settings):
     def _with_wages_of(self, earners: pd.DataFrame) -> Self:
         assert self.wage
         found = WageEquation.fit(earners, self.wage.earners_from_age, self.terminal_age)
+        return self.with_equation(found)
+
+    def with_equation(self, found: WageEquation) -> Self:
+        assert self.wage
         wage = self.wage.model_copy(update={"equation": found, "age_slope": found.age})
         return self.model_copy(update={"wage": wage})
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from pydantic import model_validator
+from scipy import sparse
 
 from dpsjax.settings import Settings
 from evaluation import columns
@@ -38,6 +39,36 @@ class PassHistory(Settings):
         weights: np.ndarray,
     ) -> PassTable:
         """Each cell is shrunk toward its grade's rate, and that toward the overall rate."""
+        counts = weights @ self._results(frame, age, grade, ages, grades, weights)
+        return _shrunk(counts.reshape(2, len(ages), len(grades)))
+
+    def influence(
+        self,
+        frame: pd.DataFrame,
+        age: str,
+        grade: str,
+        ages: range,
+        grades: range,
+        weights: np.ndarray,
+    ) -> tuple[sparse.csr_array, np.ndarray]:
+        """What each row adds to the counts, and the slope of each rate by each count."""
+        results = self._results(frame, age, grade, ages, grades, weights)
+        counts, shape = weights @ results, (2, len(ages), len(grades))
+        steps = 1e-20j * np.eye(len(counts))  # a complex step has no rounding error
+        return results, np.array(
+            [_shrunk((counts + x).reshape(shape)).imag.ravel() for x in steps]
+        ) * 1e20
+
+    def _results(
+        self,
+        frame: pd.DataFrame,
+        age: str,
+        grade: str,
+        ages: range,
+        grades: range,
+        weights: np.ndarray,
+    ) -> sparse.csr_array:
+        """[row, cell], where a cell is of failing or passing, an age and a grade."""
         passed, before = self._last_year(frame, grade)
         attended = ~np.isnan(passed)
         if self.if_enrolled:
@@ -46,13 +77,12 @@ class PassHistory(Settings):
         used = attended & (age_then >= 0) & np.isin(before, grades) & (weights > 0)
         if not used.any():
             raise InputError("No child's last school year is known, so give a table of pass rates.")
-        tries, passes = np.zeros((2, len(ages), len(grades)))
-        cell = age_then[used].astype(int), before[used].astype(int)
-        np.add.at(tries, cell, weights[used])
-        np.add.at(passes, cell, weights[used] * passed[used])
-        overall = passes.sum() / tries.sum()
-        by_grade = (passes.sum(axis=0) + SHRINKAGE * overall) / (tries.sum(axis=0) + SHRINKAGE)
-        return (passes + SHRINKAGE * by_grade) / (tries + SHRINKAGE)
+        shape = 2, len(ages), len(grades)
+        cell = np.ravel_multi_index(
+            [x[used].astype(int) for x in (passed, age_then, before)], shape
+        )
+        entries = np.ones(len(cell)), (np.flatnonzero(used), cell)
+        return sparse.csr_array(entries, (len(frame), np.prod(shape)))
 
     def _last_year(self, frame: pd.DataFrame, grade: str) -> tuple[np.ndarray, np.ndarray]:
         """Whether each child passed (NaN where unknown), and the grades completed before that."""
@@ -62,6 +92,13 @@ class PassHistory(Settings):
             return np.where(np.isnan(gained), np.nan, gained > 0), before
         passed = columns.binary_with_gaps(frame, str(self.passed))
         return passed, columns.numbers(frame, grade) - passed
+
+
+def _shrunk(counts: Float[np.ndarray, "2 age grades_completed"]) -> PassTable:
+    tries, passes = counts.sum(axis=0), counts[1]
+    overall = passes.sum() / tries.sum()
+    by_grade = (passes.sum(axis=0) + SHRINKAGE * overall) / (tries.sum(axis=0) + SHRINKAGE)
+    return (passes + SHRINKAGE * by_grade) / (tries + SHRINKAGE)
 
 
 def given_rates(table: pd.DataFrame, ages: range, grades: range) -> PassTable:

@@ -24,7 +24,7 @@ class SchoolingSettings(OfferSettings):
     taste: tuple[str, ...] = ()
     primary_cost: tuple[str, ...] = ()
     secondary_cost: tuple[str, ...] = ()
-    type_shares: tuple[str, ...] = ()
+    type_shares: tuple[str, ...] | None = None  # by default age and grade, where they vary
     terms: dict[str, str] = {}
     wage: Wage
     grant: Grant

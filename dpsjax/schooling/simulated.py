@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dpsjax import simulate, solve
+from dpsjax.runtime.streams import stream
 from dpsjax.schooling.fit import Scenarios
 from dpsjax.schooling.model import SchoolingModel
 
@@ -44,7 +45,7 @@ TRUTH = {
 
 
 def children_before_choosing(count: int, seed: int) -> pd.DataFrame:
-    generator = np.random.default_rng(seed)
+    generator = stream(seed, "children")
     villages = max(count // CHILDREN_A_VILLAGE, 4)
     village = np.sort(generator.integers(villages, size=count))
     age = generator.integers(7, 17, count)
@@ -66,7 +67,6 @@ def children_before_choosing(count: int, seed: int) -> pd.DataFrame:
 def with_enrolment(
     model: SchoolingModel, params: Mapping[str, float], children: pd.DataFrame, seed: int
 ) -> pd.DataFrame:
-    """Use another seed than the children's, or their shocks would repeat their covariates."""
     drawn = simulate(model, params, children, seed=seed, choice="enrolled")
     return drawn.drop(columns="simulated_type")
 

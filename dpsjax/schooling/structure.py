@@ -84,7 +84,7 @@ class Structure:
             states={c.grade: c.grades},
             choices=["work", "school"],
             covariates=self.covariates,
-            types=Types(c.types, shares=c.type_shares),
+            types=Types(c.types, shares=c.type_shares or ()),
             utility=self.utility,
             moves=self.moves,
             terminal=self.terminal,

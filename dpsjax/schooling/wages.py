@@ -1,17 +1,28 @@
 """The paper's wage equation: log earnings on age, sex, industry and place, by the lasso."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import PrivateAttr
+from scipy import sparse
 
 import reduced_form
+from dpsjax.schooling.influence import Regression
 from dpsjax.settings import Settings
 from evaluation import InputError, columns, labels
 from evaluation.privacy import FEWEST_PEOPLE
 from evaluation.roster import INDUSTRY, LOCALITY, OTHER_FIELDS, OTHERS, PROVINCE
 
 KINK, FEWEST_EARNERS, FOLDS = 21, 30, 5
+
+
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """It is never saved, and equations with the same numbers are equal without it."""
+
+    regression: Regression | None = dataclasses.field(default=None, compare=False)
 
 
 class WageEquation(Settings):
@@ -29,14 +40,13 @@ class WageEquation(Settings):
     earners_from_age: float
     adults_from_age: float
     earners: int
+    _source: _Source = PrivateAttr(_Source())
 
     @classmethod
     def fit(
         cls, earners: pd.DataFrame, earners_from_age: float, adults_from_age: float
     ) -> "WageEquation":
         """From the table of `Roster.earners`. Folds keep a household together."""
-        from scipy import sparse
-
         earners = earners[earners["age"] >= earners_from_age]
         if len(earners) < FEWEST_EARNERS:
             raise InputError(
@@ -64,17 +74,16 @@ class WageEquation(Settings):
         # The fewest industries that employ most working children.
         main = of_children.index[: np.argmax(of_children.cumsum() > 0.5) + 1]
         free = [0, 1, *(names.index(("industry", x)) for x in main if ("industry", x) in names)]
+        every = sparse.hstack([sparse.csr_array(each) for each in blocks], format="csr")
+        logs = np.log(earners["earnings"].to_numpy(float))
         lasso = reduced_form.Lasso(unpenalised=free, cv=FOLDS).fit(
-            sparse.hstack([sparse.csr_array(each) for each in blocks]),
-            np.log(earners["earnings"].to_numpy(float)),
-            sample_weight=earners.get("weight"),
-            groups=earners["household"],
+            every, logs, sample_weight=earners.get("weight"), groups=earners["household"]
         )
         found: dict[Any, Any] = dict(zip(names, lasso.coef_.tolist(), strict=True))
         terms = {field: found[field, ""] for field in ("age", "age_over_21", "male")}
         for field in groups:
             terms[field] = {level: x for (of, level), x in found.items() if of == field and x}
-        return cls(
+        equation = cls(
             constant=lasso.intercept_,
             **terms,
             child_industry=of_children.index[0],
@@ -83,6 +92,38 @@ class WageEquation(Settings):
             adults_from_age=adults_from_age,
             earners=len(earners),
         )
+        chosen = np.flatnonzero(lasso.coef_)
+        regression = Regression(
+            [("constant", ""), *(names[at] for at in chosen)],
+            sparse.hstack([np.ones((len(logs), 1)), every[:, chosen]], format="csr"),
+            logs - every @ lasso.coef_ - lasso.intercept_,
+            np.asarray(earners.get("weight", np.ones(len(logs))), dtype=float),
+            earners["household"].to_numpy(str),
+            groups["locality"].to_numpy(str),
+        )
+        equation._source = _Source(regression)
+        return equation
+
+    @property
+    def regression(self) -> Regression | None:
+        """None for an equation that was given as numbers, or read from a file."""
+        return self._source.regression
+
+    def influence(self, children: pd.DataFrame, unit: np.ndarray) -> tuple[Any, np.ndarray]:
+        assert self.regression
+        places = _localities(*(columns.column(children, name) for name in (PROVINCE, LOCALITY)))
+        return self.regression.influence(children, places.to_numpy(str), unit)
+
+    def shifted(self, change: np.ndarray) -> Self:
+        """In the order of the regression's terms."""
+        assert self.regression
+        terms = self.model_dump()
+        for (name, level), step in zip(self.regression.names, change.tolist(), strict=True):
+            if isinstance(terms[name], dict):
+                terms[name][level] += step
+            else:
+                terms[name] += step
+        return type(self)(**terms)
 
     def log_level(self, children: pd.DataFrame, male: str) -> np.ndarray:
         """A child's log offer is this plus `self.age` times their age."""

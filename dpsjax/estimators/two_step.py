@@ -1,0 +1,111 @@
+"""Errors that allow for a first stage, which moves the estimates by moving their scores."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from dpsjax.estimators.sampling_error import Units, fixed_values, sampling_error
+from dpsjax.layout.sample import read_sample
+from dpsjax.model.declaration import Model
+from dpsjax.optimise.convergence import Convergence
+from dpsjax.optimise.estimate import Estimate
+from dpsjax.optimise.inference import infer
+from dpsjax.optimise.objective import Objective
+from dpsjax.results.data import Columns
+from dpsjax.results.first_stage import TwoStepUncertainty
+from dpsjax.results.relayout import Relayout
+from dpsjax.results.specification import Declared
+from dpsjax.solver.likelihood import Likelihood
+
+# Of the criterion, by every parameter: under a first stage that may keep the model's functions.
+Gradient = Callable[[Declared, bool, np.ndarray], np.ndarray]
+
+
+def likelihood_of(named: Columns, model: Model, frame: pd.DataFrame) -> Likelihood:
+    sample = read_sample(model, frame, named.choice, named.person)
+    return Likelihood(model, sample, named.moves == "score")
+
+
+def likelihood_gradient(
+    declared: Declared, named: Columns, weights: np.ndarray, ready: Likelihood | None
+) -> Gradient:
+    """`weights` are by person."""
+
+    @functools.cache
+    def relayout() -> Relayout[Likelihood]:
+        return Relayout(declared, functools.partial(likelihood_of, named), named.choice, ready)
+
+    def gradient(moved: Declared, same_functions: bool, theta: np.ndarray) -> np.ndarray:
+        likelihood = relayout()(moved, same_functions)
+        weighted = likelihood.weighted(likelihood.sample.per_history(weights))
+        return weighted.loglik_and_lane_scores(theta)[1].sum(axis=0)
+
+    return gradient
+
+
+def at_estimate(objective: Objective, found: Estimate) -> Convergence:
+    space = objective.space
+    point = space.point(np.array(list(found.optima[0].params.values())))
+    for bound in space.lower, space.upper:  # rounding must not take it off a bound
+        point = np.where(np.isclose(point, bound, rtol=1e-14, atol=0), bound, point)
+    return Convergence(objective(point), objective.curvature(point), 0.0)
+
+
+def with_first_stage(
+    found: Estimate,
+    declared: Declared,
+    objective: Objective,
+    units: Units,
+    gradient: Gradient,
+    same_sample: bool = True,
+) -> Estimate:
+    """Unless both stages use the `same_sample`, their errors are independent."""
+    if not (found.optima[0].confirmed and declared.specification.has_first_stage):
+        return found
+    space, theta = objective.space, np.array(list(found.optima[0].params.values()))
+    at = functools.cache(lambda: at_estimate(objective, found))
+
+    def scores() -> np.ndarray:
+        by_history = np.zeros((len(units.people.history_weights), len(theta)))
+        if same_sample:
+            by_history[:, space.free] = np.nan_to_num(at().curvature.scores) / space.scale
+        return units.sums(by_history)
+
+    error = sampling_error(declared, units, scores)
+    if error is None:
+        return found
+    stage, given = error.first_stage, fixed_values(declared.model)
+    from_first_stage = ~space.free & (theta == given)
+    base, pushes, held = gradient(declared, not stage.in_functions, theta), [], []
+    for specification, model in stage.variants or ():
+        frame = specification.with_columns(declared.frame) if stage.columns else declared.frame
+        held.append((fixed_values(model) - given) * from_first_stage)
+        moved = Declared(specification, frame, model)
+        pushes.append(gradient(moved, not stage.in_functions, theta + held[-1]) - base)
+    inverse = infer(space, at(), units.people, "hessian")[0].covariance
+    pushed = (inverse @ np.where(space.free, pushes, 0).T + np.transpose(held)) / stage.step
+    known = found.uncertainty
+    shared = _possible(inverse @ error.with_scores, known.covariance)
+    covariance = known.covariance + shared @ pushed.T + pushed @ (shared + pushed).T
+    uncertainty = TwoStepUncertainty(
+        covariance, known.flat, first_stage=stage, with_first_stage=shared + pushed
+    )
+    return replace(found, uncertainty=uncertainty)
+
+
+def _possible(
+    cross: Float[np.ndarray, "parameter direction"], covariance: np.ndarray
+) -> Float[np.ndarray, "parameter direction"]:
+    """With no correlation above one. Only errors other than the sandwich can imply such."""
+    sizes = np.sqrt(np.diag(covariance).clip(0))
+    sizes[sizes == 0] = 1
+    values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    kept = values > 1e-15 * values[-1]
+    roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    whitened = (vectors / roots).T @ (cross / sizes[:, None])
+    left, correlations, right = np.linalg.svd(whitened, full_matrices=False)
+    return sizes[:, None] * (vectors * roots) @ (left * correlations.clip(max=1)) @ right
