@@ -19,7 +19,7 @@ from evaluation import Roster
 CHILDREN, EARNERS = 6000, 375
 FIRST_AGE, TERMINAL_AGE, LAST_GRADE, PRIMARY, SECONDARY = 10, 17, 9, 6, 9
 DISCOUNT, PASSING, GRANT = 0.95, 0.85, 60
-AGE_SLOPE, ADULT_SLOPE, MALE, NOISE = 0.06, 0.005, 0.2, 0.5
+AGE_SLOPE, ADULT_SLOPE, MALE, NOISE = 0.06, 0.005, 0.2, 0.65
 PROVINCES = 4 + np.linspace(-0.75, 0.75, 4)
 FIXED = {"terminal[scale]": 8.0, "terminal[slope]": 0.25}
 TRUTH = {
@@ -86,7 +86,9 @@ def sample(rows, number):
     )
     earners["earnings"] = np.exp(log_wage(earners) + generator.normal(0, NOISE, EARNERS))
     passed = np.where(rows["grade"] > 0, generator.random(len(rows)) < PASSING, np.nan)
-    rows = rows.assign(enrolled=1 * (generator.random(len(rows)) < enrolment(rows, 0)), passed=passed)
+    rows = rows.assign(
+        enrolled=1 * (generator.random(len(rows)) < enrolment(rows, 0)), passed=passed
+    )
     return rows, Roster(earners, household="household", province="province")
 
 
@@ -114,7 +116,9 @@ def main():
 
     def fit_of(number):
         drawn, roster = sample(rows, number)
-        problem = dpsjax.Problem(specification, roster.joined(drawn), choice="enrolled", fixed=FIXED)
+        problem = dpsjax.Problem(
+            specification, roster.joined(drawn), choice="enrolled", fixed=FIXED
+        )
         fit = problem.fit(starts=1)
         as_known[number] = problem.fit(starts=1, start=fit.params, first_stage_errors=False)
         return fit

@@ -30,7 +30,8 @@ def checked_columns(model: Structure, frame: pd.DataFrame) -> dict[str, np.ndarr
     rows[c.grade] = columns.positions(frame, c.grade, c.grades)
     for name in filter(None, (c.male, c.treatment)):
         columns.binary(frame, name)
-    c.offers(frame)  # refuses a wage that is no logarithm
+    if not c.wage.from_roster:
+        c.offers(frame)  # refuses a wage that is no logarithm
     return rows
 
 

@@ -127,9 +127,15 @@ class WageEquation(Settings):
 
     def log_level(self, children: pd.DataFrame, male: str) -> np.ndarray:
         """A child's log offer is this plus `self.age` times their age."""
-        industry = columns.column(children, INDUSTRY).replace("", self.child_industry)
+        # Errors ask this again for each direction of the first stage, and text is slow.
+        codes = [
+            pd.factorize(columns.column(children, x))[0] for x in (INDUSTRY, PROVINCE, LOCALITY)
+        ]
+        cell, example = columns.distinct_rows(codes, len(children))
+        cells = children[[INDUSTRY, PROVINCE, LOCALITY]].iloc[example]
+        industry = _effects(self.industry, cells[INDUSTRY].replace("", self.child_industry))
         sex = self.male * columns.binary_with_gaps(children, male)
-        return self._of_place(children) + sex + _effects(self.industry, industry)
+        return self._of_place(cells)[cell] + sex + industry[cell]
 
     def other_income(self, children: pd.DataFrame) -> np.ndarray:
         """The offers of all other members of earning age, working or not; NaN with no roster."""
