@@ -3,8 +3,8 @@
     python -m benchmarks.first_stage [--draws 300] [--pass-rates]
 
 The data are simulated in plain NumPy, by a recursion that shares no code with the engine. Nobody
-gets a grant, so its effect rests on the wage offers. Each draw keeps the children, and redraws their
-enrolment and the earners. With `--pass-rates`, those are estimated too.
+gets a grant, so its effect rests on the wage offers. Each draw keeps the children, and redraws
+their enrolment and the earners. With `--pass-rates`, those are estimated too.
 """
 
 import argparse

@@ -50,6 +50,10 @@ def test_a_fit_recovers_its_truth_and_writes_everything(fitted):
         demo_model(), simulated.TRUTH, CHILDREN
     )
     assert abs(error) < 3 * results["mean_effect_std_error"]
+    margin = 1.96 * results["mean_effect_std_error"]
+    for each in results["optima"][0], *results["other_priors"]:
+        assert results["mean_effect_lower"] < each["mean_effect"] - margin
+        assert results["mean_effect_upper"] > each["mean_effect"] + margin
     assert results["optima"][0]["mean_effect"] == results["mean_effect"]
     assert "Simulated data" in (fitted / "report.html").read_text()
     for name in ("fit_by_age", "fit_by_grade", "effects"):

@@ -36,6 +36,11 @@ def test_the_documented_maximum_is_found_and_the_report_is_frank(tmp_path):
     assert abs(fit.loglik + 6651.391) < 0.05
     assert abs(fit.mean_effect - 0.02056) < 0.001
     report = fit_report(fit, simulated=False)
+    lower, upper = fit.average_effect().conf_int
+    assert lower < 0.0184 and upper > 0.0304  # a rival maximum, and three times the prior's scale
+    assert_allclose(
+        [report.results[f"mean_effect_{x}"] for x in ("lower", "upper")], [lower, upper]
+    )
     effects = report.parts[0].frame.set_index("source")["effect"]
     assert_allclose(effects["Experiment, difference in means"], 0.03978825, atol=1e-8)
     assert any("misspecified" in warning for warning in report.warnings)

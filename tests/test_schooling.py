@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import expit, softmax
 
 import dpsjax
@@ -159,6 +160,69 @@ def test_without_a_grant_in_the_data_the_ratio_is_fixed_and_the_fit_says_so():
     assert any("do not identify age[girls], secondary[girls]" in each for each in fit.warnings)
 
 
+def test_the_interval_and_a_warning_show_how_the_effect_depends_on_the_prior():
+    one_type = problem(types=1)
+    tight, loose = (one_type.fit(starts=1, prior=x) for x in (0.05, 5))
+    others = [one_type.fit(starts=1, prior=x).mean_effect for x in (0.05 / 3, 0.15)]
+    said = "The effect depends on the prior: it is {:.4f} at a third of its scale, and {:.4f}"
+    assert any(said.format(*others) in each for each in tight.warnings)
+    assert not any("depends on the prior" in each for each in loose.warnings)
+    margin = stats.t.ppf(0.975, CHILDREN.village.nunique() - 1) * tight.mean_effect_std_error
+    ends = min(others) - margin, max(others) + margin
+    assert_allclose(tight.average_effect().conf_int, ends, atol=1e-4)
+    assert_allclose(tight.quantities.iloc[0, 2:], tight.average_effect().conf_int)
+    assert "95% interval {:.4f} to {:.4f}".format(*tight.quantities.iloc[0, 2:]) in tight.summary()
+
+
+UNSAID = {name: x for name, x in demo_model().settings if name != "type_shares"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "given", "terms"),
+    [
+        ("age > 0", {}, ["age", "grade"]),
+        ("age == 12", {}, ["grade"]),
+        ("grade == age - 7", {}, ["age"]),
+        ("age > 0", {"type_shares": []}, []),
+    ],
+)
+def test_type_shares_depend_on_age_and_grade_where_they_vary(rows, given, terms):
+    found = Problem(SchoolingModel(**UNSAID, **given), CHILDREN.query(rows), choice="enrolled")
+    shares = [name for name in found.parameter_names if name.startswith("share[2")]
+    assert shares == [f"share[2:{x}]" for x in ["const", *terms]]
+
+
+@pytest.mark.parametrize("terms", [[], ["age", "grade"]])
+def test_the_values_given_say_which_shares_a_simulation_has(terms):
+    named = model(type_shares=terms)
+    params = {x: simulated.TRUTH[x] for x in named.without_data().parameter_names}
+    found, expected = (
+        dpsjax.simulate(x, params, CHILDREN[:200]) for x in (SchoolingModel(**UNSAID), named)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.slow
+def test_the_default_shares_recover_the_effect_that_constant_ones_overstate():
+    children = simulated.children_before_choosing(20_000, seed=0).assign(secondary_km=2.0)
+    children["log_wage_level"] = children["log_wage_level"].round(1)
+    children = simulated.with_enrolment(demo_model(), simulated.TRUTH, children, seed=1)
+    truth = simulated.true_mean_effect(demo_model(), simulated.TRUTH, children)
+    settings = UNSAID | {"secondary_cost": []}
+    default, constant = (
+        Problem(SchoolingModel(**settings, **x), children, choice="enrolled").fit(starts=2)
+        for x in ({}, {"type_shares": []})
+    )
+    print(truth, default.quantities, constant.quantities)
+    assert abs(default.mean_effect - truth) < 2 * default.mean_effect_std_error
+    assert constant.mean_effect - truth > 2 * constant.mean_effect_std_error
+
+
+def test_simulated_children_do_not_use_the_stream_of_their_seed():
+    village = np.sort(np.random.default_rng(0).integers(37, size=3000)) + 1
+    assert (CHILDREN["village"] != village).mean() > 0.05
+
+
 def changed(column, value):
     frame = CHILDREN.astype({column: float})
     frame.loc[[4, 9], column] = value
@@ -234,11 +298,9 @@ def test_estimated_pass_rates_reach_the_model_and_its_saved_fit(tmp_path):
     assert_allclose(rates[-1, -1], frame["passed"].mean())
     given = problem(frame, types=1, pass_rates=rates)
     assert_allclose(given.loglik(fit.params), fit.loglik)
-    assert any("pass rates as known" in each for each in fit.warnings)
     fit.save(tmp_path / "fit.json")
-    assert_allclose(
-        dpsjax.Fit.load(tmp_path / "fit.json").average_effect(CHILDREN)[0], fit.mean_effect
-    )
+    loaded = dpsjax.Fit.load(tmp_path / "fit.json").average_effect(CHILDREN)
+    assert_allclose(loaded[:2], [fit.mean_effect, fit.mean_effect_std_error])
 
 
 def test_given_pass_rates_are_matched_by_age_and_grade():

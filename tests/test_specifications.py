@@ -115,8 +115,8 @@ def test_quantities_have_errors_and_are_saved(tmp_path):
     a, b = fit.theta
     slopes = np.array([1 / b, -a / b**2])
     expected = a / b, np.sqrt(slopes @ fit.covariance @ slopes)
-    assert_allclose(fit.quantities.loc["ratio"], expected, rtol=1e-5)
-    assert "ratio is" in fit.summary() and "first stage as known" in fit.warnings[-1]
+    assert_allclose(fit.quantities.loc["ratio"][:2], expected, rtol=1e-5)
+    assert "ratio is" in fit.summary() and not fit.warnings
     fit.save(tmp_path / "fit.json")
     loaded, new = Fit.load(tmp_path / "fit.json", Wages), ROWS[["period", "region"]][:9]
     pd.testing.assert_frame_equal(loaded.predict(new), fit.predict()[:9])

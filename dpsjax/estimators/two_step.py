@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from dpsjax.estimators.sampling_error import Units, fixed_values, sampling_error
+from dpsjax.estimators.black_box import BlackBox
+from dpsjax.estimators.influences import from_influences
+from dpsjax.estimators.sampling_error import Units, fixed_values
 from dpsjax.layout.sample import read_sample
 from dpsjax.model.declaration import Model
 from dpsjax.optimise.convergence import Convergence
@@ -75,7 +77,15 @@ def with_first_stage(
             by_history[:, space.free] = np.nan_to_num(at().curvature.scores) / space.scale
         return units.sums(by_history)
 
-    error = sampling_error(declared, units, scores)
+    people = units.people
+    by_person = people.weights, units.of_person, units.shift * people.sampling
+    by_row = (each[people.sample.person_of_row] for each in by_person)
+    if influences := declared.specification.influence(declared.frame, *by_row):
+        error = from_influences(declared, units, scores, *influences)
+    else:
+        box = BlackBox(declared, units)
+        found = replace(found, warnings=found.warnings + box.warnings())
+        error = box.sampling_error(scores)
     if error is None:
         return found
     stage, given = error.first_stage, fixed_values(declared.model)
@@ -86,7 +96,7 @@ def with_first_stage(
         held.append((fixed_values(model) - given) * from_first_stage)
         moved = Declared(specification, frame, model)
         pushes.append(gradient(moved, not stage.in_functions, theta + held[-1]) - base)
-    inverse = infer(space, at(), units.people, "hessian")[0].covariance
+    inverse = infer(space, at(), people, "hessian")[0].covariance
     pushed = (inverse @ np.where(space.free, pushes, 0).T + np.transpose(held)) / stage.step
     known = found.uncertainty
     shared = _possible(inverse @ error.with_scores, known.covariance)

@@ -64,7 +64,7 @@ def run_draws(
 
 
 def _both(side_by_side: Any, in_turn: Any, number: int) -> Outcome:
-    begun = side_by_side(number) if side_by_side else number
+    begun: Any = side_by_side(number) if side_by_side else number
     with one_at_a_time(in_turn is not None):  # a Dask worker may have several threads
         return _then(in_turn, begun) if in_turn else begun
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -69,7 +70,7 @@ def monte_carlo(
         table = fit.table().drop(columns="note")
         margin = fit.critical_value * table["std_error"]
         table = table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)
-        known = table.to_dict("index") | fit.quantities.to_dict("index")
+        known: Any = table.to_dict("index") | fit.quantities.to_dict("index")
         for name in names:
             if name not in known:
                 raise InputError(f"The fit has no '{name}'. {suggestion(name, known)}")

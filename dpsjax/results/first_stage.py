@@ -44,7 +44,7 @@ class FirstStage:
         relayout = None if data.person or self.in_functions else _relayout(solution, data)
         for specification, model in self.variants:
             frame = specification.with_columns(data.frame) if self.columns else data.frame
-            solver = relayout and relayout(Declared(specification, frame, model), True)
+            solver = relayout(Declared(specification, frame, model), True) if relayout else None
             moved = Data(model, frame, data.person, solver)
             yield replace(solution, model=model, specification=specification, data=moved)
 

@@ -189,7 +189,7 @@ class Fit:
         return f"{quantity} is {value:.4g} ({self._precision(quantity, '.4g')})."
 
     def _precision(self, quantity: str, form: str) -> str:
-        _, error, lower, upper = self.quantities.loc[quantity]
+        _, error, lower, upper = self.quantities.T[quantity].tolist()
         if np.isnan(error):
             return "no standard error"
         return f"standard error {error:{form}}; 95% interval {lower:{form}} to {upper:{form}}"

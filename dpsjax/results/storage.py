@@ -30,7 +30,7 @@ Parts = tuple[Specification, Model | None, Columns, Estimate]
 
 def content_of(parts: Parts) -> dict[str, Any]:
     specification, model, columns, estimate = parts
-    state = model and specification.state(model)
+    state = specification.state(model) if model else None
     uncertainty = estimate.uncertainty
     content = {
         "kind": KIND,

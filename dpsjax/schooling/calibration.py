@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dpsjax import Parameter
+from dpsjax.runtime.streams import stream
 from dpsjax.schooling.settings import SchoolingSettings
 from dpsjax.schooling.structure import Structure
 from evaluation import columns
@@ -131,7 +132,7 @@ def _terms_in_any_state(model: Structure, rows: dict[str, np.ndarray]) -> dict[s
     children, states = len(rows[c.age]), len(c.ages) * len(c.grades)
     turn = np.arange(max(children, 20 * states))
     moved = {name: values[turn % children] for name, values in rows.items()}
-    state = np.random.default_rng(0).permutation(turn) % states
+    state = stream(0, "any state").permutation(turn) % states
     moved[c.age], moved[c.grade] = c.first_age + state // len(c.grades), state % len(c.grades)
     terms = linear_terms(model, {name: np.r_[rows[name], moved[name]] for name in rows})
     return {name: np.where(np.isfinite(values), values, 0) for name, values in terms.items()}

@@ -49,9 +49,9 @@ class Regression:
         own = earners.merge(rows[["home", "unit"]].dropna().drop_duplicates().astype({"home": str}))
         others = earners.drop(own["index"])
         clusters = rows[rows.duplicated("unit", keep=False)][["place", "unit"]].drop_duplicates()
-        clusters = clusters.drop_duplicates("place", keep=False).set_index("place")["unit"]
+        of_place = clusters.drop_duplicates("place", keep=False).set_index("place")["unit"]
         further = unit.max() + 1 + pd.factorize(others["home"])[0]
-        found = others["place"].map(clusters).to_numpy(float)
+        found = others["place"].map(of_place).to_numpy(float)
         pairs = pd.concat([own, others.assign(unit=np.where(np.isnan(found), further, found))])
         # A household that several units share keeps its whole variance.
         share = pairs.groupby("index")["unit"].transform("size").to_numpy() ** -0.5
