@@ -192,6 +192,13 @@ def test_type_shares_depend_on_age_and_grade_where_they_vary(rows, given, terms)
     assert shares == [f"share[2:{x}]" for x in ["const", *terms]]
 
 
+def test_a_cohort_that_starts_alike_has_constant_shares():
+    cohort = CHILDREN[:200].assign(age=6, grade=0)
+    panel = dpsjax.simulate(demo_model(), simulated.TRUTH, cohort, periods=4, choice="enrolled")
+    found = Problem(SchoolingModel(**UNSAID), panel, choice="enrolled", person="child")
+    assert found.model.types.terms == ("const",)
+
+
 @pytest.mark.parametrize("terms", [[], ["age", "grade"]])
 def test_the_values_given_say_which_shares_a_simulation_has(terms):
     named = model(type_shares=terms)

@@ -73,9 +73,12 @@ class BlackBox:
     def sampling_error(self, scores: Callable[[], ByUnit]) -> SamplingError | None:
         """None if nothing is estimated, and then `scores` is not called."""
         probe = self._probe
-        if not (self._in_functions or self._change(probe).any()):
+        moved = self._change(probe).any()
+        if not (self._in_functions or moved):
             return None
         again = self._run(np.zeros(self._count))
+        if not moved and what_differs(self._declared, again)[1]:
+            return None  # its functions are new each time, whatever the weights
         if np.abs(self._change(again)).max(initial=0) > 1e-4 * np.abs(self._change(probe)).sum():
             raise InputError(
                 f"The first stage of {type(again.specification).__name__} gives other numbers "

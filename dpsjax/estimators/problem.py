@@ -67,7 +67,9 @@ class Problem:
             self.settings = EstimationSettings(**settings)
         self.columns = Columns(choice, person, cluster, weights, frequency, moves)
         counted = np.multiply(*row_weights(frame, weights, frequency))
-        self.specification, frame, model = specification_of(model).declared_on(frame, counted)
+        self.specification, frame, model = specification_of(model).declared_on(
+            frame, counted, person
+        )
         self.specification.check(frame, self.settings.fixed)
         self.frame, self.model = frame.copy(), model
         if choice in (*model.variables, *model.covariates, *model.types.shares):

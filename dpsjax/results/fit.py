@@ -63,7 +63,9 @@ class Fit:
         found = {}
         for name, value in self.optima[0].quantities.items():
             error = self.estimate.quantity_errors.get(name)
-            ends = self.interval(lambda x, name=name: x.optima[0].quantities[name], error)
+            ends = self.interval(
+                lambda x, name=name: x.optima[0].quantities.get(name, np.nan), error
+            )
             found[name] = value, error, *(ends or (None, None))
         names = ["estimate", "std_error", "lower", "upper"]
         return pd.DataFrame(found.values(), list(found), names, dtype=float).rename_axis("quantity")

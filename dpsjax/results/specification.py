@@ -67,6 +67,10 @@ class Specification(ABC):
         """Both, with `change` added to the numbers that `influence` speaks of."""
         raise InputError(f"{type(self).__name__} has an `influence`, so it needs `shifted` too.")
 
+    def for_people(self, frame: pd.DataFrame, weights: np.ndarray, person: str | None) -> Self:
+        """With any defaults that depend on who is in the sample. Draws keep them."""
+        return self
+
     def for_parameters(self, names: Collection[str]) -> Self:
         """To be solved at values of these, which may settle what the data otherwise would."""
         return self
@@ -103,9 +107,11 @@ class Specification(ABC):
     def from_state(cls, state: dict[str, Any]) -> tuple[Self, Model]:
         raise InputError(f"{cls.__name__} has no `from_state`, so give its Model to Fit.load.")
 
-    def declared_on(self, frame: pd.DataFrame, weights: np.ndarray) -> Declared:
+    def declared_on(
+        self, frame: pd.DataFrame, weights: np.ndarray, person: str | None = None
+    ) -> Declared:
         """Runs every step, on a copy, since draws run side by side."""
-        fitted = copy.deepcopy(self).first_stage(frame, weights)
+        fitted = copy.deepcopy(self).for_people(frame, weights, person).first_stage(frame, weights)
         frame = fitted.with_columns(frame)
         model = fitted.declare(frame, weights)
         if not isinstance(model, Model):

@@ -72,14 +72,21 @@ def parameters(model: Structure, frame: pd.DataFrame, weights: np.ndarray) -> di
     return _declared(c, scales, money, means, bool(anyone_paid))
 
 
-def first_states(c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray) -> tuple[str, ...]:
+def first_states(
+    c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray, person: str | None
+) -> tuple[str, ...]:
     """Age and grade, each if it tells the children apart further.
 
     Who has reached a grade by an age depends on their type, so the shares must depend on both.
     """
-    found: dict[str, np.ndarray] = {}
+    first, found = weights > 0, dict[str, np.ndarray]()
+    if person:
+        age = pd.Series(columns.numbers(frame, c.age))
+        first &= (
+            age == age.groupby(columns.group_codes(frame, person)).transform("min")
+        ).to_numpy()
     for name in c.age, c.grade:
-        values = columns.numbers(frame, name)[weights > 0]
+        values = columns.numbers(frame, name)[first]
         terms = np.column_stack([np.ones(len(values)), *found.values(), values])
         if np.linalg.matrix_rank(terms) == terms.shape[1]:
             found[name] = values

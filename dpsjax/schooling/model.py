@@ -32,6 +32,12 @@ class SchoolingModel(Structure, Specification):
     def with_types(self, count: int) -> Self:
         return self._with(types=count)
 
+    def for_people(self, frame: pd.DataFrame, weights: np.ndarray, person: str | None) -> Self:
+        c = self.settings
+        if c.type_shares is not None or c.types == 1:
+            return self
+        return self._with(type_shares=calibration.first_states(c, frame, weights, person))
+
     def for_parameters(self, names: Collection[str]) -> Self:
         c = self.settings
         if c.type_shares is not None:
@@ -43,9 +49,6 @@ class SchoolingModel(Structure, Specification):
 
     def first_stage(self, frame: pd.DataFrame, weights: np.ndarray) -> Self:
         """An equation from a whole roster stands, except in a draw, which has its own."""
-        if self.settings.type_shares is None and self.settings.types > 1:
-            shares = calibration.first_states(self.settings, frame, weights)
-            return self._with(type_shares=shares).first_stage(frame, weights)
         if not self.settings.wage.from_roster:
             return self
         if self.TIMES_DRAWN not in frame:
