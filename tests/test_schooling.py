@@ -211,18 +211,19 @@ def test_the_values_given_say_which_shares_a_simulation_has(terms):
 
 @pytest.mark.slow
 def test_the_default_shares_recover_the_effect_that_constant_ones_overstate():
-    children = simulated.children_before_choosing(20_000, seed=0).assign(secondary_km=2.0)
-    children["log_wage_level"] = children["log_wage_level"].round(1)
-    children = simulated.with_enrolment(demo_model(), simulated.TRUTH, children, seed=1)
+    """Each child stands for 100, who enrol in just the true proportion, so there is no noise."""
+    children = CHILDREN[:1500]
+    chance = dpsjax.solve(demo_model(), simulated.TRUTH, children).predict()["school"]
+    count = (100 * chance).round()
+    rows = pd.concat([children.assign(enrolled=x, n=n) for x, n in [(1, count), (0, 100 - count)]])
     truth = simulated.true_mean_effect(demo_model(), simulated.TRUTH, children)
-    settings = UNSAID | {"secondary_cost": []}
     default, constant = (
-        Problem(SchoolingModel(**settings, **x), children, choice="enrolled").fit(starts=2)
+        Problem(SchoolingModel(**UNSAID, **x), rows, choice="enrolled", frequency="n").fit(starts=4)
         for x in ({}, {"type_shares": []})
     )
     print(truth, default.quantities, constant.quantities)
-    assert abs(default.mean_effect - truth) < 2 * default.mean_effect_std_error
-    assert constant.mean_effect - truth > 2 * constant.mean_effect_std_error
+    assert abs(default.mean_effect - truth) < 0.002
+    assert constant.mean_effect - truth > 0.005
 
 
 def test_simulated_children_do_not_use_the_stream_of_their_seed():

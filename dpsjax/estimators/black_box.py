@@ -102,13 +102,9 @@ class BlackBox:
         return bool(sizes.any() and (misses <= 0.2 * sizes).all())
 
     def _combined(self, scores: ByUnit) -> Float[np.ndarray, "direction unit"]:
-        people = self._units.people
-        level = np.sqrt(np.bincount(self._units.of_person, people.copies))
-        level = level if people.cluster is None else np.sign(level)
         sizes = np.linalg.norm(scores, axis=0)
-        # More of everybody is no other sample, so that pattern is left out.
         spanned = scipy.linalg.orth(scores[:, sizes > 0] / sizes[sizes > 0]).T
-        left_out = scipy.linalg.orth(np.vstack([spanned, level / np.linalg.norm(level)]).T).T
+        left_out = scipy.linalg.orth(np.vstack([spanned, self._units.level]).T).T
 
         def random(number: int) -> np.ndarray:
             signs = self._signs(number)

@@ -19,7 +19,10 @@ def from_influences(
     """None if nothing is estimated, and then `scores` is not called."""
     if not slopes.size:
         return None
-    variance = slopes.T @ (sums.T @ sums).toarray() @ slopes * units.correction
+    own = sums[: len(units.level)]  # the others are of other data
+    mean = own.T @ units.level
+    products = (sums.T @ sums).toarray() - np.outer(mean, mean)
+    variance = slopes.T @ products @ slopes * units.correction
     sizes = np.sqrt(np.diag(variance).clip(0))
     if not sizes.any():
         return None
@@ -35,6 +38,5 @@ def from_influences(
     specification, model = shifted(changes.sum(axis=0))
     probe = Declared(specification, specification.with_columns(declared.frame), model)
     stage = FirstStage(list(map(shifted, changes)), STEP, *what_differs(declared, probe))
-    by_unit = scores()
-    cross = (sums[: len(by_unit)].T @ by_unit).T @ slopes * np.sqrt(units.correction)
+    cross = (own.T @ scores()).T @ slopes * np.sqrt(units.correction)
     return SamplingError(stage, cross @ to_directions)

@@ -35,6 +35,13 @@ class Units:
         shift = people.copies / np.sqrt(np.maximum(times_drawn, 1))
         return cls(people, people.cluster, shift, people.clusters / (people.clusters - 1))
 
+    @property
+    def level(self) -> np.ndarray:
+        """The pattern, of length one, that draws more of everybody. That is no other sample."""
+        copies, shift = (np.bincount(self.of_person, x) for x in (self.people.copies, self.shift))
+        found = copies / np.where(shift > 0, shift, 1)
+        return found / np.linalg.norm(found)
+
     def sums(self, by_history: np.ndarray) -> np.ndarray:
         """Centred, so that their products sum to a sandwich's meat."""
         people = self.people
