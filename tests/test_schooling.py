@@ -211,19 +211,29 @@ def test_the_values_given_say_which_shares_a_simulation_has(terms):
 
 @pytest.mark.slow
 def test_the_default_shares_recover_the_effect_that_constant_ones_overstate():
-    """Each child stands for 100, who enrol in just the true proportion, so there is no noise."""
-    children = CHILDREN[:1500]
-    chance = dpsjax.solve(demo_model(), simulated.TRUTH, children).predict()["school"]
-    count = (100 * chance).round()
-    rows = pd.concat([children.assign(enrolled=x, n=n) for x, n in [(1, count), (0, 100 - count)]])
-    truth = simulated.true_mean_effect(demo_model(), simulated.TRUTH, children)
+    """Children enter alike at six, and are seen later. They enrol in just the true proportions."""
+    settings = UNSAID | {"taste": [], "secondary_cost": []}
+    truth = SchoolingModel(**settings, type_shares=[])
+    params = {x: simulated.TRUTH[x] for x in truth.without_data().parameter_names}
+    solution = dpsjax.solve(truth, params | {"share[2:const]": 0.3, "share[3:const]": 0})
+    kinds = {"age": [6], "grade": [0], "treated": [0], "male": [0, 1], "log_wage_level": [4.6, 5.4]}
+    entering = pd.MultiIndex.from_product(kinds.values(), names=list(kinds)).to_frame(index=False)
+    lives = solution.simulate(pd.concat([entering] * 2500), periods=None).query("7 <= age < 17")
+    cells = lives.groupby([*kinds, "simulated_type"]).size().rename("n").reset_index()
+    rows, chances = [], []
+    for arm in 0, 1:
+        by_type = [solution.predict(cells.assign(treated=arm), type=k).school for k in (1, 2, 3)]
+        chances.append(chance := np.choose(cells.simulated_type - 1, by_type))
+        for enrolled, share in (1, chance), (0, 1 - chance):
+            rows.append(cells.assign(treated=arm, enrolled=enrolled, n=(cells.n * share).round()))
+    effect = np.average(chances[1] - chances[0], weights=cells.n)
     default, constant = (
-        Problem(SchoolingModel(**UNSAID, **x), rows, choice="enrolled", frequency="n").fit(starts=4)
+        Problem(SchoolingModel(**settings, **x), pd.concat(rows), choice="enrolled", frequency="n")
+        .fit(starts=4)
+        .mean_effect
         for x in ({}, {"type_shares": []})
     )
-    print(truth, default.quantities, constant.quantities)
-    assert abs(default.mean_effect - truth) < 0.002
-    assert constant.mean_effect - truth > 0.005
+    assert abs(default - effect) < 0.004 and constant - effect > 0.015
 
 
 def test_simulated_children_do_not_use_the_stream_of_their_seed():
