@@ -64,10 +64,10 @@ def _changes(new: Any, old: Any) -> Any:
 
 def _equal(new: Any, old: Any) -> bool:
     if isinstance(new, dict) and isinstance(old, dict):
-        return not _changes(new, old)
+        return new.keys() == old.keys() and all(_equal(x, old[key]) for key, x in new.items())
     if isinstance(new, list | tuple) and isinstance(old, list | tuple):
         return len(new) == len(old) and all(map(_equal, new, old))
-    return np.array_equal(new, old)
+    return new == old if type(new) is type(old) is float else np.array_equal(new, old)
 
 
 def _changed(old: Any, changes: Any) -> Any:
