@@ -14,8 +14,8 @@ from dpsjax.results.specification import Specification
 State = dict[str, Any]
 
 
-def first_stage_content(uncertainty: Any, state: State | None) -> State:
-    """Tables are kept as they are, so that the model alone opens them. The rest needs a `state`."""
+def first_stage_content(uncertainty: Any, model: Model | None, state: State | None) -> State:
+    """Changes of tables need only the model to open them. The rest needs a `state`."""
     stage: FirstStage = uncertainty.first_stage
     content: State = {
         "step": stage.step,
@@ -23,10 +23,10 @@ def first_stage_content(uncertainty: Any, state: State | None) -> State:
         "in_functions": stage.in_functions,
         "with_parameters": uncertainty.with_first_stage,
     }
-    if stage.variants and not (stage.columns or stage.in_functions):
-        content["tables"] = [dict(each.model.tables) for each in stage.variants]
+    if model and stage.variants and not (stage.columns or stage.in_functions):
+        content["tables"] = [_shifts(each.model, model) for each in stage.variants]
     elif stage.variants and state is not None:
-        content["states"] = [_changes(x.state(model), state) for x, model in stage.variants]
+        content["states"] = [_changes(x.state(own), state) for x, own in stage.variants]
     return content
 
 
@@ -39,8 +39,7 @@ def with_saved_first_stage(
 ) -> TwoStepUncertainty:
     variants = None
     if model and "tables" in content:
-        tables = ({name: np.array(x) for name, x in each.items()} for each in content["tables"])
-        variants = [Variant(specification, frozen(replace(model, tables=x))) for x in tables]
+        variants = [Variant(specification, _shifted(model, each)) for each in content["tables"]]
     elif state is not None and "states" in content:
         made = (specification.from_state(_changed(state, x)) for x in content["states"])
         variants = [Variant(each, frozen(its_model)) for each, its_model in made]
@@ -49,6 +48,23 @@ def with_saved_first_stage(
     return TwoStepUncertainty(
         uncertainty.covariance, uncertainty.flat, first_stage=stage, with_first_stage=cross
     )
+
+
+def _shifts(new: Model, old: Model) -> State:
+    """Differences, since JSON has no infinity, which a table may hold."""
+    pairs = {x: (np.asarray(new.tables[x]), np.asarray(table)) for x, table in old.tables.items()}
+    return {
+        name: np.subtract(*pair, out=np.zeros(pair[0].shape), where=pair[0] != pair[1], dtype=float)
+        for name, pair in pairs.items()
+        if not np.array_equal(*pair, equal_nan=True)
+    }
+
+
+def _shifted(model: Model, shifts: State) -> Model:
+    changed = {
+        name: np.asarray(model.tables[name]) + np.array(x, float) for name, x in shifts.items()
+    }
+    return frozen(replace(model, tables={**model.tables, **changed}))
 
 
 def _changes(new: Any, old: Any) -> Any:

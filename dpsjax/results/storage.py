@@ -41,7 +41,7 @@ def content_of(parts: Parts) -> dict[str, Any]:
         "specification": None if state is None else [type(specification).__name__, state],
     }
     if first_stage_in(uncertainty):
-        content["first_stage"] = first_stage_content(uncertainty, state)
+        content["first_stage"] = first_stage_content(uncertainty, model, state)
     return content
 
 
