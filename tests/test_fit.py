@@ -15,7 +15,7 @@ from tests.careers import PARAMS
 
 @pytest.fixture(scope="module")
 def panel():
-    entrants = careers.people(3000).assign(tenure=0, who=range(3000))
+    entrants = careers.people(12_000).assign(tenure=0, who=range(12_000))
     entrants["year"] = entrants["year"].clip(upper=2)
     drawn = dpsjax.simulate(careers.model(), PARAMS, entrants, seed=5, periods=None)
     return drawn.reset_index(drop=True)
