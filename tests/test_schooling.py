@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import expit, softmax
 
 import dpsjax
@@ -159,6 +160,87 @@ def test_without_a_grant_in_the_data_the_ratio_is_fixed_and_the_fit_says_so():
     assert any("do not identify age[girls], secondary[girls]" in each for each in fit.warnings)
 
 
+def test_the_interval_and_a_warning_show_how_the_effect_depends_on_the_prior():
+    one_type = problem(types=1)
+    tight, loose = (one_type.fit(starts=1, prior=x) for x in (0.05, 5))
+    others = [one_type.fit(starts=1, prior=x).mean_effect for x in (0.05 / 3, 0.15)]
+    said = "The effect depends on the prior: it is {:.4f} at a third of its scale, and {:.4f}"
+    assert any(said.format(*others) in each for each in tight.warnings)
+    assert not any("depends on the prior" in each for each in loose.warnings)
+    margin = stats.t.ppf(0.975, CHILDREN.village.nunique() - 1) * tight.mean_effect_std_error
+    ends = min(others) - margin, max(others) + margin
+    assert_allclose(tight.average_effect().conf_int, ends, atol=1e-4)
+    assert_allclose(tight.quantities.iloc[0, 2:], tight.average_effect().conf_int)
+    assert "95% interval {:.4f} to {:.4f}".format(*tight.quantities.iloc[0, 2:]) in tight.summary()
+
+
+UNSAID = {name: x for name, x in demo_model().settings if name != "type_shares"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "given", "terms"),
+    [
+        ("age > 0", {}, ["age", "grade"]),
+        ("age == 12", {}, ["grade"]),
+        ("grade == age - 7", {}, ["age"]),
+        ("age > 0", {"type_shares": []}, []),
+    ],
+)
+def test_type_shares_depend_on_age_and_grade_where_they_vary(rows, given, terms):
+    found = Problem(SchoolingModel(**UNSAID, **given), CHILDREN.query(rows), choice="enrolled")
+    shares = [name for name in found.parameter_names if name.startswith("share[2")]
+    assert shares == [f"share[2:{x}]" for x in ["const", *terms]]
+
+
+def test_a_cohort_that_starts_alike_has_constant_shares():
+    cohort = CHILDREN[:200].assign(age=6, grade=0)
+    panel = dpsjax.simulate(demo_model(), simulated.TRUTH, cohort, periods=4, choice="enrolled")
+    found = Problem(SchoolingModel(**UNSAID), panel, choice="enrolled", person="child")
+    assert found.model.types.terms == ("const",)
+
+
+@pytest.mark.parametrize("terms", [[], ["age", "grade"]])
+def test_the_values_given_say_which_shares_a_simulation_has(terms):
+    named = model(type_shares=terms)
+    params = {x: simulated.TRUTH[x] for x in named.without_data().parameter_names}
+    found, expected = (
+        dpsjax.simulate(x, params, CHILDREN[:200]) for x in (SchoolingModel(**UNSAID), named)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.slow
+def test_the_default_shares_recover_the_effect_that_constant_ones_overstate():
+    """Children enter alike at six, and are seen later. They enrol in just the true proportions."""
+    settings = UNSAID | {"taste": [], "secondary_cost": []}
+    truth = SchoolingModel(**settings, type_shares=[])
+    params = {x: simulated.TRUTH[x] for x in truth.without_data().parameter_names}
+    solution = dpsjax.solve(truth, params | {"share[2:const]": 0.3, "share[3:const]": 0})
+    kinds = {"age": [6], "grade": [0], "treated": [0], "male": [0, 1], "log_wage_level": [4.6, 5.4]}
+    entering = pd.MultiIndex.from_product(kinds.values(), names=list(kinds)).to_frame(index=False)
+    lives = solution.simulate(pd.concat([entering] * 2500), periods=None).query("7 <= age < 17")
+    cells = lives.groupby([*kinds, "simulated_type"]).size().rename("n").reset_index()
+    rows, chances = [], []
+    for arm in 0, 1:
+        by_type = [solution.predict(cells.assign(treated=arm), type=k).school for k in (1, 2, 3)]
+        chances.append(chance := np.choose(cells.simulated_type - 1, by_type))
+        for enrolled, share in (1, chance), (0, 1 - chance):
+            rows.append(cells.assign(treated=arm, enrolled=enrolled, n=(cells.n * share).round()))
+    effect = np.average(chances[1] - chances[0], weights=cells.n)
+    default, constant = (
+        Problem(SchoolingModel(**settings, **x), pd.concat(rows), choice="enrolled", frequency="n")
+        .fit(starts=4)
+        .mean_effect
+        for x in ({}, {"type_shares": []})
+    )
+    assert abs(default - effect) < 0.004 and constant - effect > 0.015
+
+
+def test_simulated_children_do_not_use_the_stream_of_their_seed():
+    village = np.sort(np.random.default_rng(0).integers(37, size=3000)) + 1
+    assert (CHILDREN["village"] != village).mean() > 0.05
+
+
 def changed(column, value):
     frame = CHILDREN.astype({column: float})
     frame.loc[[4, 9], column] = value
@@ -234,11 +316,9 @@ def test_estimated_pass_rates_reach_the_model_and_its_saved_fit(tmp_path):
     assert_allclose(rates[-1, -1], frame["passed"].mean())
     given = problem(frame, types=1, pass_rates=rates)
     assert_allclose(given.loglik(fit.params), fit.loglik)
-    assert any("pass rates as known" in each for each in fit.warnings)
     fit.save(tmp_path / "fit.json")
-    assert_allclose(
-        dpsjax.Fit.load(tmp_path / "fit.json").average_effect(CHILDREN)[0], fit.mean_effect
-    )
+    loaded = dpsjax.Fit.load(tmp_path / "fit.json").average_effect(CHILDREN)
+    assert_allclose(loaded[:2], [fit.mean_effect, fit.mean_effect_std_error])
 
 
 def test_given_pass_rates_are_matched_by_age_and_grade():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dpsjax import Parameter
+from dpsjax.runtime.streams import stream
 from dpsjax.schooling.settings import SchoolingSettings
 from dpsjax.schooling.structure import Structure
 from evaluation import columns
@@ -30,7 +31,8 @@ def checked_columns(model: Structure, frame: pd.DataFrame) -> dict[str, np.ndarr
     rows[c.grade] = columns.positions(frame, c.grade, c.grades)
     for name in filter(None, (c.male, c.treatment)):
         columns.binary(frame, name)
-    c.offers(frame)  # refuses a wage that is no logarithm
+    if not c.wage.from_roster:
+        c.offers(frame)  # refuses a wage that is no logarithm
     return rows
 
 
@@ -68,6 +70,27 @@ def parameters(model: Structure, frame: pd.DataFrame, weights: np.ndarray) -> di
     means["wage"] = -float(np.average(offers(c, rows), weights=weights))
     scales = {name: scale(values) for name, values in terms.items()}
     return _declared(c, scales, money, means, bool(anyone_paid))
+
+
+def first_states(
+    c: SchoolingSettings, frame: pd.DataFrame, weights: np.ndarray, person: str | None
+) -> tuple[str, ...]:
+    """Age and grade, each if it tells the children apart further.
+
+    Who has reached a grade by an age depends on their type, so the shares must depend on both.
+    """
+    first, found = weights > 0, dict[str, np.ndarray]()
+    if person:
+        age = pd.Series(columns.numbers(frame, c.age))
+        first &= (
+            age == age.groupby(columns.group_codes(frame, person)).transform("min")
+        ).to_numpy()
+    for name in c.age, c.grade:
+        values = columns.numbers(frame, name)[first]
+        terms = np.column_stack([np.ones(len(values)), *found.values(), values])
+        if np.linalg.matrix_rank(terms) == terms.shape[1]:
+            found[name] = values
+    return tuple(found)
 
 
 def unscaled(model: Structure) -> dict[str, Parameter]:
@@ -116,7 +139,7 @@ def _terms_in_any_state(model: Structure, rows: dict[str, np.ndarray]) -> dict[s
     children, states = len(rows[c.age]), len(c.ages) * len(c.grades)
     turn = np.arange(max(children, 20 * states))
     moved = {name: values[turn % children] for name, values in rows.items()}
-    state = np.random.default_rng(0).permutation(turn) % states
+    state = stream(0, "any state").permutation(turn) % states
     moved[c.age], moved[c.grade] = c.first_age + state // len(c.grades), state % len(c.grades)
     terms = linear_terms(model, {name: np.r_[rows[name], moved[name]] for name in rows})
     return {name: np.where(np.isfinite(values), values, 0) for name, values in terms.items()}
