@@ -86,7 +86,7 @@ def match_moments(
     optima = [replace(each, loglik=np.nan) for each in found.optima]
     found = replace(found, optima=optima, warnings=warnings, estimator="minimum_distance")
     parts = specification, model, Columns(weights=weights), found
-    return completed(Fit.of(parts, Data(model, people, None, solver)))
+    return completed(Fit.of(parts, Data(model, people, parts[2], solver)))
 
 
 def _sums(model: Model, occupancy: Occupancy, moments: pd.DataFrame) -> sparse.csr_array:

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from dpsjax.estimators.likelihood import LikelihoodCriterion
+from dpsjax.estimators.panel import about_the_panel, joined
 from dpsjax.estimators.sampling_error import Units
 from dpsjax.estimators.two_step import likelihood_gradient, with_first_stage
-from dpsjax.layout.people import read_people, row_weights
-from dpsjax.layout.sample import read_sample
+from dpsjax.layout.people import row_weights
 from dpsjax.model.declaration import Model
-from dpsjax.model.primitives import refuse_unused
 from dpsjax.optimise.estimate import Estimate, estimate
 from dpsjax.optimise.multistart import Multistart, Progress
 from dpsjax.optimise.objective import Objective
@@ -32,10 +31,7 @@ from dpsjax.runtime.scheduler import workers_at
 from dpsjax.runtime.threads import in_background
 from dpsjax.runtime.workers import Scheduler
 from dpsjax.settings import plain_errors
-from dpsjax.solver.likelihood import Likelihood
-from dpsjax.solver.misfits import refuse_misfits, skipped_periods
 from evaluation import columns
-from evaluation.collinearity import refuse_collinear
 from evaluation.errors import InputError
 
 
@@ -46,7 +42,9 @@ class Problem:
 
     With `person`, a person's rows share one type. `weights` are sampling weights, and `frequency`
     counts identical people. The `moves` between a person's consecutive rows are checked against
-    the model; or they are also scored, as terms of the likelihood; or they are ignored.
+    the model; or they are also scored, as terms of the likelihood; or they are ignored. By default
+    they are scored if their probabilities read a parameter. Skipped periods, and choices or states
+    that are missing, are summed over.
     """
 
     @one_blas_thread()
@@ -60,27 +58,19 @@ class Problem:
         cluster: str | None = None,
         weights: str | None = None,
         frequency: str | None = None,
-        moves: Literal["check", "score", "ignore"] = "check",
+        moves: Literal["check", "score", "ignore"] | None = None,
         **settings: Any,
     ) -> None:
         with plain_errors("Problem"):
             self.settings = EstimationSettings(**settings)
-        self.columns = Columns(choice, person, cluster, weights, frequency, moves)
         counted = np.multiply(*row_weights(frame, weights, frequency))
-        self.specification, frame, model = specification_of(model).declared_on(
-            frame, counted, person
-        )
-        self.specification.check(frame, self.settings.fixed)
-        self.frame, self.model = frame.copy(), model
-        if choice in (*model.variables, *model.covariates, *model.types.shares):
-            raise InputError(f"Column '{choice}' is the choice, so it cannot also explain it.")
-        self._sample = read_sample(model, frame, choice, person)
-        self._people = read_people(self._sample, frame, weights, frequency, cluster)
-        terms = self._sample.share_terms[1:, self._people.history_weights > 0]
-        refuse_collinear(dict(zip(model.types.terms[1:], terms, strict=True)), "the type shares")
-        self._likelihood = Likelihood(model, self._sample, score_moves=moves == "score")
-        refuse_unused(model, self._likelihood.primitives)
-        refuse_misfits(self._likelihood, frame, moves)
+        specification, frame, model = specification_of(model).declared_on(frame, counted, person)
+        specification.check(frame, model.by_label(self.settings.fixed))
+        named = Columns(choice, person, cluster, weights, frequency)
+        self._moves, self.frame = moves, frame.drop(columns=list(model.hidden), errors="ignore")
+        self.columns, self._likelihood, self._people = joined(model, self.frame, named, moves)
+        self.model, self._sample = self._likelihood.model, self._likelihood.sample
+        self.specification = specification.for_parameters(self.model.parameter_names)
         self._criterion = LikelihoodCriterion(self._likelihood, self._people.weights)
         self._weighted = self._criterion.weighted
 
@@ -98,7 +88,8 @@ class Problem:
 
     def information(self, params: Mapping[str, float]) -> np.ndarray:
         """Minus the exact Hessian of `loglik`, in the order of `parameter_names`."""
-        return -self._weighted.scores_and_hessian(self._theta(params), np.eye(len(params)))[1]
+        theta = self._theta(params)
+        return -self._weighted.scores_and_hessian(theta, np.eye(len(theta)))[1]
 
     @functools.cached_property
     def loglik_function(self) -> Callable[[Mapping[str, Any]], jax.Array]:
@@ -144,9 +135,16 @@ class Problem:
             found = estimate(objective, self._people, chosen, multistart)
         if first_stage_errors:
             found = self._with_first_stage(found, Objective(self._criterion, objective.space))
-        found = replace(found, warnings=found.warnings + skipped_periods(self._likelihood))
-        data = Data(self.model, self.frame, self.columns.person, self._likelihood)
+        found = replace(
+            found, warnings=found.warnings + about_the_panel(self._likelihood, self._people, found)
+        )
+        data = Data(self.model, self.frame, self.columns, self._likelihood)
         return completed(Fit.of((self.specification, self.model, self.columns, found), data))
+
+    def declared_again(self) -> Model:
+        """What the specification makes of the same rows now."""
+        counted = self.columns.row_weights(self.frame)
+        return self.specification.declared_on(self.frame, counted).model
 
     def with_model(self, model: Model | Specification) -> "Problem":
         """The same data and settings, less those about parameters of particular types."""
@@ -160,7 +158,8 @@ class Problem:
         typed |= set(self.model.types.parameter_names)
         for key in settings.keys() & {"start", "fixed", "bounds"}:
             settings[key] = {name: x for name, x in settings[key].items() if name not in typed}
-        return Problem(model, self.frame, **self.columns._asdict(), **settings)
+        named = dict(zip(Columns._fields[:5], self.columns, strict=False))
+        return Problem(model, self.frame, **named, moves=self._moves, **settings)
 
     def _with_first_stage(self, found: Estimate, objective: Objective) -> Estimate:
         """By the likelihood's derivatives, which those of a pseudo-likelihood approach."""

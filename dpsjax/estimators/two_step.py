@@ -5,14 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
 from dpsjax.estimators.black_box import BlackBox
 from dpsjax.estimators.influences import from_influences
 from dpsjax.estimators.sampling_error import Units, fixed_values
-from dpsjax.layout.sample import read_sample
-from dpsjax.model.declaration import Model
 from dpsjax.optimise.convergence import Convergence
 from dpsjax.optimise.estimate import Estimate
 from dpsjax.optimise.inference import infer
@@ -27,11 +24,6 @@ from dpsjax.solver.likelihood import Likelihood
 Gradient = Callable[[Declared, bool, np.ndarray], np.ndarray]
 
 
-def likelihood_of(named: Columns, model: Model, frame: pd.DataFrame) -> Likelihood:
-    sample = read_sample(model, frame, named.choice, named.person)
-    return Likelihood(model, sample, named.moves == "score")
-
-
 def likelihood_gradient(
     declared: Declared, named: Columns, weights: np.ndarray, ready: Likelihood | None
 ) -> Gradient:
@@ -39,7 +31,7 @@ def likelihood_gradient(
 
     @functools.cache
     def relayout() -> Relayout[Likelihood]:
-        return Relayout(declared, functools.partial(likelihood_of, named), named.choice, ready)
+        return Relayout(declared, named.likelihood, named.choice, ready)
 
     def gradient(moved: Declared, same_functions: bool, theta: np.ndarray) -> np.ndarray:
         likelihood = relayout()(moved, same_functions)

@@ -1,16 +1,16 @@
 """The initial conditions: what the state in which someone is first seen says of what is unseen."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dpsjax.layout.probe import Probe
 from dpsjax.layout.sample import Sample
 from dpsjax.model.declaration import Model
 from dpsjax.model.primitives import primitives_of
 from dpsjax.runtime.precision import in_float64
-from evaluation.columns import COLLINEAR
+from evaluation import columns
 from evaluation.errors import InputError
 
 FEWEST = 20  # people who start in a category, for it to have a coefficient of its own
@@ -25,7 +25,7 @@ def conditioned(model: Model, sample: Sample, weights: np.ndarray) -> tuple[Mode
     """
     if not model.mixture:
         return model, sample
-    first = _first(model, sample)
+    first = first_states(model, sample)
     differing = [name for name, values in first.items() if np.ptp(values[weights > 0]) > 0]
     _refuse_unclear_start(model, first)
     if not differing:
@@ -35,29 +35,32 @@ def conditioned(model: Model, sample: Sample, weights: np.ndarray) -> tuple[Mode
     terms += model.covariates
     if model.period in differing:
         terms += [f"{model.period}*{name}" for name in model.covariates]
-    columns = {term: np.asarray(model.term(term, values), dtype=float) for term in terms}
+    given = {term: np.asarray(model.term(term, values), dtype=float) for term in terms}
 
     types, of_types = model.types, []
     open_to_them = types.first_states and not {*types.shares} & {*model.variables}
     if types.count > 1 and open_to_them and len(model.states) > len(model.hidden):
-        of_types = _independent(sample.share_terms, columns, weights)
-    of_hidden = _independent(np.ones((1, len(weights))), columns, weights)
-    share_terms = np.vstack([sample.share_terms, *(columns[term] for term in of_types)])
+        of_types = _independent(sample.share_terms, given, weights)
+    of_hidden = _independent(np.ones((1, len(weights))), given, weights)
+    share_terms = np.vstack([sample.share_terms, *(given[term] for term in of_types)])
     return model.with_first_states(of_types, of_hidden), replace(sample, share_terms=share_terms)
 
 
-def common_start(model: Model, sample: Sample, times: Any) -> dict[str, int] | None:
-    """The period and state in which everyone was first seen, if there is one, and none declared.
-
-    `times` are those of their first rows, for a model with no horizon.
-    """
-    first = _first(model, sample) | ({model.period: times} if model.stationary else {})
-    if model.initial is not None or any(x is None or np.ptp(x) > 0 for x in first.values()):
+def common_start(model: Model, sample: Sample, frame: pd.DataFrame) -> dict[str, int] | None:
+    """The period and state in which everyone was first seen, if there is one, and none declared."""
+    if model.initial is not None or not model.mixture or model.period not in frame:
+        return None
+    first = first_states(model, sample)
+    if model.stationary:
+        if sample.elapsed is None:
+            return None
+        first[model.period] = columns.numbers(frame, model.period)[sample.first_row]
+    if any(np.ptp(values) for values in first.values()):
         return None
     return {name: int(values[0]) for name, values in first.items()}
 
 
-def _first(model: Model, sample: Sample) -> dict[str, np.ndarray]:
+def first_states(model: Model, sample: Sample) -> dict[str, np.ndarray]:
     values = sample.values_at(model, 0, np.arange(len(sample.profile)))
     return {name: each for name, each in values.items() if name not in model.hidden}
 
@@ -91,9 +94,9 @@ def _independent(given: np.ndarray, terms: dict[str, np.ndarray], weights: np.nd
     for name, values in terms.items():
         centred = (values - np.average(values, weights=weights)) * root
         rest = centred - basis @ (basis.T @ centred)
-        if np.ptp(values[weights > 0]) and np.linalg.norm(rest) > 10 * COLLINEAR * np.linalg.norm(
-            centred
-        ):
+        if np.ptp(values[weights > 0]) and np.linalg.norm(
+            rest
+        ) > 10 * columns.COLLINEAR * np.linalg.norm(centred):
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
             found.append(name)
     return found

@@ -198,6 +198,12 @@ class Model:
             raise InputError(f"No value is given for {', '.join(missing)}.")
         return [params[name] for name in names]
 
+    @property
+    def share_columns(self) -> set[str]:
+        """Those that the type shares read."""
+        added = (x.removeprefix(f"{self.period}*") for x in self.types.added)
+        return {*self.types.shares, *added}
+
     def with_first_states(self, of_types: Sequence[str], of_hidden: Sequence[str]) -> "Model":
         """With these terms in the type shares, and in hidden states' estimated starts."""
         old = self._about_first_states()

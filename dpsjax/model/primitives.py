@@ -152,6 +152,8 @@ def _traced(model: Model) -> Primitives:
             )
     parameters = tuple((name, each.by_type) for name, each in model.parameters.items())
     start = record(functools.partial(functions.hidden_start, model), inputs)
+    if model.hidden and jnp.isnan(start(inputs)):
+        raise InputError("A hidden state's `initial` must be non-negative and sum to 1.")
     recordings = flows, terminal, next_states, outcomes, start
     return Primitives(*recordings, shape, model.stationary, parameters, model.types.count)
 

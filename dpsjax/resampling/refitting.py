@@ -1,6 +1,5 @@
 """Fits of reweighted people, first stages included, on code that is compiled once."""
 
-import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ import numpy as np
 from dpsjax.estimators.likelihood import LikelihoodCriterion
 from dpsjax.estimators.problem import Problem
 from dpsjax.estimators.sampling_error import fixed_values
-from dpsjax.estimators.two_step import likelihood_of
 from dpsjax.layout.people import read_people
+from dpsjax.model.frozen import refuse_changed
 from dpsjax.optimise.ascent import CONVERGED, ascend, maximise
 from dpsjax.optimise.convergence import finish, judge
 from dpsjax.optimise.criterion import Curvature
@@ -43,8 +42,9 @@ class Refitter:
         if not fit.converged:
             raise InputError("The fit did not converge, so there is no maximum to start from.")
         self.problem, self.fit, named, frame = problem, fit, problem.columns, problem.frame
+        refuse_changed(problem.model, problem.declared_again())
         declared = Declared(problem.specification, frame, problem.model)
-        self._laid_out = Relayout(declared, functools.partial(likelihood_of, named), named.choice)
+        self._laid_out = Relayout(declared, named.likelihood, named.choice)
         self.sample = self._laid_out.coded.sample
         self.people = read_people(self.sample, frame, named.weights, named.frequency, named.cluster)
         self.unit = (
@@ -81,13 +81,14 @@ class Refitter:
         optimum = Optimum(
             space.params(end.point), end.criterion, end.value, 1, converged, space.prior
         )
+        drawn = fit.columns._replace(frequency=Specification.TIMES_DRAWN)
         found = replace(
             fit,
             specification=declared.specification,
             declared=declared.model,
-            columns=fit.columns._replace(frequency=Specification.TIMES_DRAWN),
+            columns=drawn,
             estimate=replace(fit.estimate, optima=[optimum], other_priors=[]),
-            data=Data(declared.model, declared.frame, fit.columns.person, likelihood),
+            data=Data(declared.model, declared.frame, drawn, likelihood),
         )
         return Refit(found, objective, likelihood, copies)
 

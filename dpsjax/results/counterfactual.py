@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dpsjax.layout.sample import read_sample
+from dpsjax.layout.sample import read_states
 from dpsjax.model.declaration import Model, ModelFunction
+from dpsjax.model.frozen import frozen
 from dpsjax.optimise.inference import Uncertainty
+from dpsjax.results.data import Data
+from dpsjax.runtime.threads import parallel_map
 from dpsjax.solver.occupancy import FINAL, Occupancy
 from dpsjax.solver.solver import Solver
 from dpsjax.solver.transitions import refuse_bad_transitions
@@ -86,10 +89,8 @@ def _same(one: Uncertainty, other: Uncertainty) -> bool:
 
 
 def counterfactual(
-    model: Model,
+    data: Data,
     estimates: dict[str, float],
-    people: pd.DataFrame,
-    weights: np.ndarray,
     uncertainty: Uncertainty | None,
     /,
     *,
@@ -99,19 +100,24 @@ def counterfactual(
     utility: ModelFunction | None = None,
     moves: ModelFunction | None = None,
     periods: int | None = None,
+    from_period: int | None = None,
     std_errors: bool = True,
 ) -> Counterfactual:
-    """`people` has a row for each. Their types keep the shares that the unchanged rows give."""
-    model = replace(model, utility=utility or model.utility, moves=moves or model.moves)
+    """What people's rows say of their types and hidden states is read by the unchanged model."""
+    model, data = data.model, data.first_rows(from_period)
+    model = frozen(replace(model, utility=utility or model.utility, moves=moves or model.moves))
     changeable = [*model.covariates, *model.states]
     for name in set(covariates or ()) - set(changeable):
         raise InputError(
             f"The model has no covariate or state '{name}'. {suggestion(name, changeable)}"
         )
-    sample = read_sample(model, people.assign(**covariates or {}), None, None, types_from=people)
-    solver = Solver(model, sample).with_tables(tables or {})
-    occupancy = Occupancy(solver, sample.per_history(weights), periods)
+    solver = Solver(model, read_states(model, data.entries(covariates or {})))
+    solver = solver.with_tables(tables or {})
     theta, directions = _changed(model, estimates, params or {})
+    of_shares = np.isin(model.parameter_names, model.types.parameter_names)
+    past = np.where(of_shares, theta, list(estimates.values()))  # other shares are other people
+    beliefs = data.beliefs.at(past)
+    occupancy = Occupancy(solver, data.masses(solver, beliefs), periods)
     refuse_bad_transitions(solver, theta, tables)
     masses = occupancy.at(theta)
     if not np.isfinite(masses).all():
@@ -125,6 +131,15 @@ def counterfactual(
     if uncertainty:
         uncertain = np.vstack([uncertainty.covariance, uncertainty.flat]).any(axis=0)
     slopes = occupancy.slopes(theta, directions * uncertain[:, None], matrix.dot)
+
+    def through_beliefs(direction: np.ndarray) -> np.ndarray:
+        if not (direction if data.beliefs.filter else direction[of_shares]).any():
+            return np.zeros(len(slopes))
+        changes = data.masses(solver, data.beliefs.slopes(past, direction, beliefs))
+        return matrix @ occupancy.of_others(theta, changes)
+
+    of_past = np.where(of_shares, directions, np.eye(len(theta))) * uncertain[:, None]
+    slopes += np.column_stack(parallel_map(through_beliefs, list(of_past)))
     ends = np.cumsum([len(index) for index, _ in summaries.values()])
     blocks = np.split(np.column_stack([matrix @ masses, slopes]), ends[:-1])
     parts = {

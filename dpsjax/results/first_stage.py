@@ -41,17 +41,20 @@ class FirstStage:
                 "pass std_errors=False."
             )
         data = solution.laid_out(None)
-        relayout = None if data.person or self.in_functions else _relayout(solution, data)
+        relayout = (
+            _relayout(solution, data) if data.cross_section and not self.in_functions else None
+        )
         for specification, model in self.variants:
-            frame = specification.with_columns(data.frame) if self.columns else data.frame
-            solver = relayout(Declared(specification, frame, model), True) if relayout else None
-            moved = Data(model, frame, data.person, solver)
+            moved = data.under(model, specification.with_columns if self.columns else lambda x: x)
+            if relayout:
+                solver = relayout(Declared(specification, moved.frame, model), True)
+                moved = replace(moved, estimated_on=solver)
             yield replace(solution, model=model, specification=specification, data=moved)
 
 
 def _relayout(solution: Solution, data: Data) -> Relayout:
     declared = Declared(solution.specification, data.frame, solution.model)
-    return Relayout(declared, lambda model, frame: Data(model, frame, None).rows, ready=data.rows)
+    return Relayout(declared, lambda *given: Data(*given, data.columns).rows, ready=data.rows)
 
 
 @dataclass(frozen=True, kw_only=True)

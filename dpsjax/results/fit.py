@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, softmax, stdtrit
+from scipy.special import ndtri, stdtrit
 
 from dpsjax.files import strict_json, write_whole
 from dpsjax.layout.people import read_people
@@ -23,8 +23,8 @@ from dpsjax.results.first_stage import first_stage_in, joint, of_parameters
 from dpsjax.results.intervals import covering_rivals
 from dpsjax.results.solution import Solution
 from dpsjax.results.specification import Specification
-from dpsjax.solver.likelihood import Likelihood
 from dpsjax.solver.options import probability_slopes
+from evaluation import columns
 from evaluation.errors import InputError
 
 
@@ -203,46 +203,48 @@ class Fit:
         self,
         frame: pd.DataFrame | None = None,
         *,
+        type: int | None = None,
         tables: Mapping[str, Any] | None = None,
         std_errors: bool = False,
     ) -> pd.DataFrame:
-        """Each choice's probability in each row; on request also `CHOICE_std_error`."""
+        """Each choice's probability in each row, given the person's earlier rows and any `type`.
+
+        On request there is also a column `CHOICE_std_error` for each.
+        """
         solution = self.solution_for(frame)
-        found = solution.predict(tables=tables)
+        found = solution.predict(type=type, tables=tables)
         if not std_errors:
             return found
-        solver = solution.laid_out(None).rows.with_tables(tables or {})
-        slopes = probability_slopes(solver, self.theta)
-        history = solver.sample.history_of_row
-        if first_stage_in(self.estimate.uncertainty):  # it may part rows that are now alike
-            errors = self.std_errors_of(lambda x: x.predict(tables=tables), slopes[history], frame)
-        else:
-            errors = self.estimate.uncertainty.std_errors(slopes)[history]
+        data = solution.laid_out(None)
+        solver = data.rows.with_tables(tables or {})
+        slopes = probability_slopes(solver, data.beliefs, self.theta, type)
+        errors = self.std_errors_of(lambda x: x.predict(type=type, tables=tables), slopes, frame)
         both: dict[str, np.ndarray] = {}
         for choice, own in zip(self.model.choices, errors.T, strict=True):
             both |= {choice: found[choice].to_numpy(), f"{choice}_std_error": own}
         return pd.DataFrame(both, found.index)
 
     def type_probabilities(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
-        """For each row, the chance of each type given all of that person's choices."""
-        data = self.solution_for(frame).laid_out(None)
-        likelihood = data.estimated_on
-        if self.estimate.estimator == "minimum_distance" and self.columns.choice not in data.frame:
-            sample = read_sample(self.model, data.frame, None, data.person)
-            shares = type_shares(self.model, sample, self.theta)[sample.history_of_row]
-            return pd.DataFrame(shares, data.frame.index, self._types)
-        if not isinstance(likelihood, Likelihood):
-            sample = read_sample(self.model, data.frame, self.columns.choice, data.person)
-            likelihood = Likelihood(self.model, sample, self.columns.moves == "score")
-        posterior = softmax(likelihood.log_joint(self.theta), axis=1)
-        by_row = posterior[likelihood.sample.history_of_row]
-        return pd.DataFrame(by_row, data.frame.index, self._types)
+        """For each row, the chance of each type given all of that person's rows."""
+        solution = self.solution_for(frame)
+        if self.estimate.estimator != "minimum_distance":  # whose people have made no choices
+            columns.column(solution.laid_out(None).history, self.columns.choice)
+        return solution.type_probabilities()
+
+    def state_probabilities(
+        self, name: str, frame: pd.DataFrame | None = None, *, smoothed: bool = True
+    ) -> pd.DataFrame:
+        """For each row, the chance of each value of a hidden or missing state.
+
+        They are given all of the person's rows; or unless `smoothed`, only the earlier ones.
+        """
+        return self.solution_for(frame).state_probabilities(name, smoothed=smoothed)
 
     def type_shares(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
         """Each type's share of the people, with its standard error."""
         shares, gradients = self._type_shares(frame)
         stage = first_stage_in(self.estimate.uncertainty)
-        if stage and {*stage.columns} & {*self.model.types.terms}:
+        if stage and {*stage.columns} & self.model.share_columns:
             errors = self.std_errors_of(lambda x: x._type_shares(None)[0], gradients, frame)
         else:
             errors = self.estimate.uncertainty.std_errors(gradients)
@@ -277,7 +279,8 @@ class Fit:
         """What people would do from their first row on, exactly. With no changes, as they are.
 
         Change `params` (numbers, or functions of the estimates), `covariates`, `tables`, `utility`
-        or `moves`. With no horizon, give `periods`. `std_errors=False` saves time.
+        or `moves`. With no horizon, give `periods`. With `from_period`, earlier rows are only
+        history. `std_errors=False` saves time.
         """
         found = self._counterfactual(frame, changes)
         if not (found.uncertainty and (stage := first_stage_in(found.uncertainty))):
@@ -292,9 +295,8 @@ class Fit:
         return replace(found, parts=parts, uncertainty=joint(found.uncertainty))
 
     def _counterfactual(self, frame: pd.DataFrame | None, changes: Any) -> Counterfactual:
-        people = self.solution_for(frame).first_rows(None)
-        given = people, self.row_weights(people), self.estimate.uncertainty
-        return counterfactual(self.model, self.params, *given, **changes)
+        data = self.solution_for(frame).laid_out(None)
+        return counterfactual(data, self.params, self.estimate.uncertainty, **changes)
 
     def save(self, path: str | Path) -> None:
         write_whole(Path(path), strict_json(self.state()))
@@ -329,8 +331,8 @@ class Fit:
         return self.columns.row_weights(self.rows() if frame is None else frame)
 
     def choices_made(self) -> np.ndarray:
-        """In the estimation sample, as positions in the model's choices."""
-        return chosen_positions(self.model, self.rows(), self.columns.choice)
+        """In the estimation sample, as positions in the model's choices, or -2 where missing."""
+        return chosen_positions(self.model, self.rows(), self.columns.choice, gaps=True)
 
     def solution_for(self, frame: pd.DataFrame | None) -> Solution:
         """The solution, with these as its default rows."""

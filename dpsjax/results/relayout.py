@@ -28,7 +28,7 @@ class Relayout(Generic[S]):
         self._lay_out, self._choice = lay_out, choice
         # People whom a first stage could ever tell apart get lanes of their own.
         added = specification.added_columns
-        covariates = (name for name in added if name in model.covariates)
+        covariates = (name for name in added if name in {*model.covariates} - model.share_columns)
         self._codes = {name: columns.cell_codes(self._frame, added[name]) for name in covariates}
         coded = self._frame.assign(**self._codes)
         self.coded = ready if ready and not self._codes else lay_out(model, coded)
@@ -42,7 +42,7 @@ class Relayout(Generic[S]):
         coded, values = self.coded, {}
         solver = coded.with_tables(model.tables) if same_functions else coded.with_model(model)
         read = {*model.variables, *model.covariates, *model.outcomes, self._choice}
-        read = (read - self._codes.keys()) | {*model.types.shares}
+        read = (read - self._codes.keys()) | model.share_columns
         same = all(frame[name].equals(self._frame[name]) for name in read if name in frame)
         for name, codes in self._codes.items():
             by_row = columns.numbers(frame, name)

@@ -42,7 +42,8 @@ def with_saved_first_stage(
         variants = [Variant(specification, _shifted(model, each)) for each in content["tables"]]
     elif state is not None and "states" in content:
         made = (specification.from_state(_changed(state, x)) for x in content["states"])
-        variants = [Variant(each, frozen(its_model)) for each, its_model in made]
+        names = model.parameter_names if model else ()
+        variants = [Variant(each, frozen(own.for_parameters(names))) for each, own in made]
     stage = FirstStage(variants, content["step"], content["columns"], content["in_functions"])
     cross = np.array(content["with_parameters"], dtype=float)
     return TwoStepUncertainty(

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpsjax.layout.sample import read_sample
 from dpsjax.model.declaration import Model, ModelFunction
 from dpsjax.model.frozen import frozen
 from dpsjax.results.counterfactual import Counterfactual, counterfactual
 from dpsjax.results.data import Columns, Data
 from dpsjax.results.expectation import Expectation
-from dpsjax.results.prediction import Prediction
+from dpsjax.results.prediction import CrossSectionPrediction, Prediction
 from dpsjax.results.specification import Specification, specification_of
 from dpsjax.solver.occupancy import Occupancy
-from dpsjax.solver.options import Options, options_of
+from dpsjax.solver.options import Options, mixed, options_of
 from dpsjax.solver.simulation import draw_paths
 from dpsjax.solver.solver import Solver
 from dpsjax.solver.stationary import MOST_DENSE
@@ -37,21 +36,22 @@ def solve(
     *,
     person: str | None = None,
     weights: str | None = None,
+    choice: str = "choice",
 ) -> "Solution":
     """The model at these values of all its parameters. It needs no data.
 
-    A `frame` gives the rows that methods use by default, and those for any first stage. `person`
-    and `weights` name columns, there and in later rows.
+    A `frame` gives the rows that methods use by default, and those for any first stage. `person`,
+    `weights` and any `choice` that was made name columns, there and in later rows.
     """
     specification = specification_of(model).for_parameters(params.keys())
-    named = Columns(person=person, weights=weights)
+    named = Columns(choice, person, weights=weights)
     if frame is None:
-        declared, data = frozen(specification.without_data()), None
+        declared, data = frozen(specification.without_data().for_parameters(params)), None
     else:
         for name in filter(None, (person, weights)):
             columns.column(frame, name)
         specification, frame, declared = specification.declared_on(frame, named.row_weights(frame))
-        data = Data(declared, frame, person)
+        data = Data(declared, frame, named)
     values = dict(zip(declared.parameter_names, map(float, declared.in_order(params)), strict=True))
     _refuse_outside_bounds(declared, values)
     return Solution(declared, values, specification, named, data)
@@ -96,24 +96,23 @@ class Solution:
     ) -> pd.DataFrame:
         """Each row's `value`, before the shocks are seen, and each choice's without its own shock.
 
-        Shocks have a mean of zero. Types are averaged by their shares, or give one `type`, from 1.
+        Shocks have a mean of zero. Types and hidden states are averaged by what the person's
+        earlier rows say of them; or give one `type`, from 1.
         """
         if "value" in self.model.choices:
             raise InputError("A choice is named 'value', as the first column here is. Rename it.")
-        index, found, shares = self._options(frame, type, tables)
+        data, found = self._options(frame, type, tables)
         both = np.concatenate([found.expected_maximum[:, None], found.values], axis=1)
-        with np.errstate(invalid="ignore"):  # a type with no share may lack the choice
-            mixed = np.where(shares > 0, both * shares, 0).sum(axis=2)
-        return pd.DataFrame(mixed, index, ["value", *self.model.choices])
+        by_row = mixed(data.beliefs, data.beliefs.at(self.theta, type), both)
+        return pd.DataFrame(by_row, data.frame.index, ["value", *self.model.choices])
 
     def predict(
         self, frame: pd.DataFrame | None = None, *, type: int | None = None, tables: Tables = None
     ) -> pd.DataFrame:
-        """Each choice's probability in each row: mixed over types, or for one `type`, from 1."""
-        index, found, shares = self._options(frame, type, tables)
-        return pd.DataFrame(
-            (found.probabilities * shares).sum(axis=2), index, list(self.model.choices)
-        )
+        """Each choice's probability in each row, given the person's earlier rows and any `type`."""
+        data, found = self._options(frame, type, tables)
+        by_row = mixed(data.beliefs, data.beliefs.at(self.theta, type), found.probabilities)
+        return pd.DataFrame(by_row, data.frame.index, list(self.model.choices))
 
     def prediction(
         self, choice: str, frame: pd.DataFrame | None = None, *, tables: Tables = None
@@ -122,8 +121,35 @@ class Solution:
         choices = list(self.model.choices)
         if choice not in choices:
             raise InputError(f"The model has no choice '{choice}'. {suggestion(choice, choices)}")
-        solver = self._under(self.laid_out(frame).rows, tables)
-        return Prediction(solver, choices.index(choice), self.theta)
+        data = self.laid_out(frame)
+        kind = CrossSectionPrediction if data.cross_section else Prediction
+        return kind(self._under(data.rows, tables), data.beliefs, choices.index(choice), self.theta)
+
+    def type_probabilities(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
+        """For each row, the chance of each type given all of that person's rows."""
+        data, types = (
+            self.laid_out(frame),
+            pd.RangeIndex(1, self.model.types.count + 1, name="type"),
+        )
+        return pd.DataFrame(data.in_hindsight().of_types(self.theta), data.frame.index, types)
+
+    def state_probabilities(
+        self, name: str, frame: pd.DataFrame | None = None, *, smoothed: bool = True
+    ) -> pd.DataFrame:
+        """For each row, the chance of each value of a hidden or missing state.
+
+        They are given all of the person's rows; or unless `smoothed`, only the earlier ones.
+        """
+        if name not in (states := self.model.states):
+            raise InputError(f"The model has no state '{name}'. {suggestion(name, states)}")
+        data, grid = self.laid_out(frame), pd.Index(states[name], name=name)
+        beliefs = data.in_hindsight(apart=True) if smoothed else data.beliefs
+        chances = beliefs.smoothed(self.theta) if smoothed else beliefs.at(self.theta).sum(axis=1)
+        by_value = np.zeros((len(chances), len(grid)))
+        by_value[np.arange(len(chances)), grid.get_indexer(pd.Index(beliefs.states[name]))] = (
+            chances
+        )
+        return pd.DataFrame(beliefs.by_row(by_value), data.frame.index, grid)
 
     def simulate(
         self,
@@ -135,14 +161,16 @@ class Solution:
         tables: Tables = None,
     ) -> pd.DataFrame:
         """As `dpsjax.simulate`, from each person's first row."""
-        model, people = self.model, self.first_rows(frame)
+        model, data = self.model, self.laid_out(frame).first_rows()
         if periods is not None and periods < 1:
             raise InputError("Simulate at least one period.")
         if model.stationary and periods is None:
             raise InputError("The model has no horizon, so say how many periods to simulate.")
-        solver = self._of_people(people, tables)
-        paths = draw_paths(solver, self.theta, periods or len(model.grids[model.period]), seed)
-        drawn = dict(zip(model.variables, paths.values, strict=True))
+        solver, length = self._under(data.rows, tables), periods or len(model.grids[model.period])
+        paths = draw_paths(solver, data.beliefs, self.theta, length, seed)
+        people = data.filled.drop(columns=list(model.hidden), errors="ignore")
+        names = (f"simulated_{x}" if x in model.hidden else x for x in model.variables)
+        drawn = dict(zip(names, paths.values, strict=True))
         drawn |= dict(zip(model.outcomes, paths.outcomes, strict=True))
         if model.stationary:
             first = people[model.period].to_numpy()[paths.person] if model.period in people else 0
@@ -162,19 +190,16 @@ class Solution:
         They start from their first rows. The choice is "final" for the states in which they end.
         With no horizon, give `periods`.
         """
-        people = self.first_rows(frame)
-        solver = self._of_people(people, tables)
-        weights = solver.sample.per_history(self.columns.row_weights(people))
-        occupancy = Occupancy(solver, weights, periods)
+        data = self.laid_out(frame).first_rows()
+        solver = self._under(data.rows, tables)
+        occupancy = Occupancy(solver, data.masses(solver, data.beliefs.at(self.theta)), periods)
         masses = occupancy.at(self.theta)[:-1]
         _refuse_unless_finite(masses)
         return occupancy.named_cells().assign(share=masses)[masses > 0].reset_index(drop=True)
 
     def counterfactual(self, frame: pd.DataFrame | None = None, **changes: Any) -> Counterfactual:
         """As a fit's `counterfactual`, with no errors."""
-        people = self.first_rows(frame)
-        weights = self.columns.row_weights(people)
-        return counterfactual(self.model, self.params, people, weights, None, **changes)
+        return counterfactual(self.laid_out(frame), self.params, None, **changes)
 
     def expectation(
         self,
@@ -190,7 +215,10 @@ class Solution:
         further ones for them to read.
         """
         data = self.laid_out(frame)
-        weights = data.rows.sample.per_history(self.columns.row_weights(data.frame))
+        if data.cross_section:  # the types' shares then follow the parameters
+            weights = data.rows.sample.per_history(self.columns.row_weights(data.frame))
+        else:
+            weights = data.masses(data.rows, data.beliefs.at(self.theta))
         return Expectation(data.rows, self.params, weights, reward, terminal, tables or {})
 
     @property
@@ -203,26 +231,18 @@ class Solution:
 
     def rows(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
         """The rows, with any columns that a first stage adds."""
-        return self.laid_out(frame).frame
+        return self.laid_out(frame).frame.copy(deep=False)
 
     def laid_out(self, frame: pd.DataFrame | None) -> Data:
         if frame is None and self.data:
             return self.data
         frame = self.specification.with_columns(self._every_state() if frame is None else frame)
-        return Data(self.model, frame, self.columns.present_in(frame).person)
-
-    def first_rows(self, frame: pd.DataFrame | None) -> pd.DataFrame:
-        data = self.laid_out(frame)
-        if data.person is None:
-            return data.frame
-        return data.frame.iloc[read_sample(self.model, data.frame, None, data.person).first_row]
+        frame = frame.copy()
+        return self.data.of_others(frame) if self.data else Data(self.model, frame, self.columns)
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name} = {value:.4g}" for name, value in self.params.items())
         return f"A model of {len(self.model.choices)} choices, solved at {values}."
-
-    def _of_people(self, people: pd.DataFrame, tables: Tables) -> Solver:
-        return self._under(Solver(self.model, read_sample(self.model, people, None, None)), tables)
 
     def _under(self, solver: Solver, tables: Tables) -> Solver:
         solver = solver.with_tables(tables or {})
@@ -231,20 +251,17 @@ class Solution:
 
     def _options(
         self, frame: pd.DataFrame | None, type: int | None, tables: Tables
-    ) -> tuple[pd.Index, Options, np.ndarray]:
-        """By row. The shares of the types are [row, 1, type]."""
+    ) -> tuple[Data, Options]:
         count, data = self.model.types.count, self.laid_out(frame)
         if type not in (None, *range(1, count + 1)):
             raise InputError(f"The model's types are 1 to {count}, not {type}.")
         found = options_of(self._under(data.rows, tables), self.theta)
         _refuse_unless_finite(found.probabilities)
-        found = Options(*(each[data.rows.sample.history_of_row] for each in found))
-        shares = found.type_shares[:, None] if type is None else np.eye(count)[None, None, type - 1]
-        return data.frame.index, found, np.asarray(shares)
+        return data, found
 
     def _every_state(self) -> pd.DataFrame:
         model = self.model
-        if needed := sorted({*model.covariates, *model.types.terms[1:]} - {*model.variables}):
+        if needed := sorted({*model.covariates, *model.types.shares} - {*model.variables}):
             raise InputError(f"The model reads {', '.join(needed)}, so pass the rows as `frame`.")
         if math.prod(map(len, model.grids.values())) > MOST_LISTED:
             raise InputError("The model has too many states to list. Pass some as `frame`.")

@@ -34,6 +34,7 @@ class Specification(ABC):
     fit_class: Any = None  # a subclass of `Fit`, with methods of its own
     has_first_stage = True  # as far as is known without running it
     _type_count: int | None = None
+    _parameter_names: tuple[str, ...] | None = None  # which say what depends on first states
 
     @abstractmethod
     def declare(self, frame: pd.DataFrame, weights: np.ndarray) -> Model:
@@ -73,7 +74,9 @@ class Specification(ABC):
 
     def for_parameters(self, names: Collection[str]) -> Self:
         """To be solved at values of these, which may settle what the data otherwise would."""
-        return self
+        changed = copy.copy(self)
+        changed._parameter_names = tuple(names)
+        return changed
 
     def check(self, frame: pd.DataFrame, fixed: Collection[str]) -> None:  # noqa: B027
         """Raises `InputError` if these rows cannot identify the parameters that are not `fixed`."""
@@ -112,11 +115,14 @@ class Specification(ABC):
     ) -> Declared:
         """Runs every step, on a copy, since draws run side by side."""
         fitted = copy.deepcopy(self).for_people(frame, weights, person).first_stage(frame, weights)
-        frame = fitted.with_columns(frame)
+        frame = fitted.with_columns(frame).copy()
         model = fitted.declare(frame, weights)
         if not isinstance(model, Model):
             raise InputError(f"{type(self).__name__}.declare must return a dpsjax.Model.")
-        return Declared(fitted, frame, frozen(_with_types(model, self._type_count)))
+        model = _with_types(model, self._type_count)
+        if self._parameter_names is not None:
+            model = model.for_parameters(self._parameter_names)
+        return Declared(fitted, frame, frozen(model))
 
 
 class AsDeclared(Specification):
@@ -125,7 +131,7 @@ class AsDeclared(Specification):
     has_first_stage = False
 
     def __init__(self, model: Model | None) -> None:
-        self._model = model
+        self._model = model and frozen(model)
 
     def __deepcopy__(self, _: Any) -> Self:
         return self  # it has no first stage to change it

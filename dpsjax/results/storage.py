@@ -75,6 +75,7 @@ def parts_of(content: dict[str, Any], given: Any) -> Parts:
     else:
         specification, model = kind.from_state(state)
     names = list(estimate.optima[0].params)
+    model = model and model.for_parameters(names)
     if model is not None and model.parameter_names != names:
         raise InputError(f"The fit is of another model, whose parameters are {', '.join(names)}.")
     model = model and frozen(model)

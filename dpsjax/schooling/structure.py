@@ -84,7 +84,7 @@ class Structure:
             states={c.grade: c.grades},
             choices=["work", "school"],
             covariates=self.covariates,
-            types=Types(c.types, shares=c.type_shares or ()),
+            types=Types(c.types, shares=c.type_shares or (), first_states=False),
             utility=self.utility,
             moves=self.moves,
             terminal=self.terminal,

@@ -8,21 +8,15 @@ from dpsjax.layout.steps import LEFT_OUT
 from dpsjax.solver.likelihood import Likelihood
 from dpsjax.solver.solver import choices_showing
 from evaluation import columns
-from evaluation.errors import InputError
 
 
-def refuse_misfits(likelihood: Likelihood, frame: pd.DataFrame, moves: str | None) -> None:
+def refuse_misfits(likelihood: Likelihood, frame: pd.DataFrame) -> None:
     model, sample, trellis = likelihood.model, likelihood.sample, likelihood.trellis
 
     def refuse(wrong: np.ndarray, fault: str, remedy: str) -> None:
         by_row = wrong[sample.step_of_row, sample.history_of_row] & (sample.step_of_row != LEFT_OUT)
         columns.refuse_rows(frame, by_row, fault, remedy)
 
-    if moves == "score" and sample.elapsed is None:
-        raise InputError(
-            f"No person has rows in consecutive values of '{model.period}', so there is no move "
-            "to score. Name the column of each `person`."
-        )
     remedy = 'Correct the data or `moves`, or pass moves="ignore" if states are noisy.'
     if not model.hidden:
         fault = "The model has no move that leads to the person's next state from the choice made"
@@ -39,7 +33,3 @@ def refuse_misfits(likelihood: Likelihood, frame: pd.DataFrame, moves: str | Non
             f"The outcome '{name}' is seen under a choice that gives it no distribution",
             "Blank it there, or declare one.",
         )
-
-
-def skipped_periods(likelihood: Likelihood) -> list[str]:
-    return []
