@@ -32,13 +32,14 @@ class Distance(Criterion):
             weights,
             solver.sample.share_terms,
         )
-        self._occupancy, self._sums, self._whiten, self._observed = (
-            occupancy,
-            sums,
-            whiten,
-            observed,
-        )
-        self._remembered = functools.lru_cache(REMEMBERED)(self._misses_and_jacobian)
+        self._occupancy = occupancy
+        # Not a method: the cache would then hold its owner, and both would outlive the fit.
+        of_theta = functools.partial(_misses_and_jacobian, occupancy, sums, whiten, observed)
+        self._remembered = functools.lru_cache(REMEMBERED)(of_theta)
+
+    def jacobian(self, theta: Theta, free: np.ndarray) -> np.ndarray:
+        """[miss, parameter], with zeros for the parameters that are not free."""
+        return self._remembered(tuple(theta), tuple(free))[1]
 
     def value_and_scores(self, theta: Theta, free: np.ndarray) -> tuple[float, np.ndarray]:
         misses, jacobian = self._remembered(tuple(theta), tuple(free))
@@ -49,10 +50,7 @@ class Distance(Criterion):
 
     def curvature(self, theta: Theta, directions: Directions) -> Curvature:
         """Gauss and Newton's, which is also the information behind the usual errors."""
-        jacobian = (
-            self._remembered(tuple(theta), tuple(np.abs(directions).sum(axis=0) > 0))[1]
-            @ directions.T
-        )
+        jacobian = self.jacobian(theta, np.abs(directions).sum(axis=0) > 0) @ directions.T
         return Curvature(jacobian.T @ jacobian, jacobian)
 
     def sensitivity(self, theta: Theta, directions: Directions) -> np.ndarray:
@@ -62,10 +60,21 @@ class Distance(Criterion):
         squares = self._occupancy.slopes(theta, directions, lambda x: [share @ x[:-1] ** 2])
         return np.sqrt(np.nan_to_num(squares[0]))
 
-    def _misses_and_jacobian(self, theta: tuple, free: tuple) -> tuple[np.ndarray, np.ndarray]:
-        at, occupancy = np.array(theta), self._occupancy
-        total, count = np.split((self._sums @ occupancy.at(at))[:, None], 2)
-        of_total, of_count = np.split(occupancy.slopes(at, np.diag(free) * 1.0, self._sums.dot), 2)
-        with np.errstate(all="ignore"):
-            misses = self._whiten @ ((total / count)[:, 0] - self._observed)
-            return misses, self._whiten @ ((of_total - total / count * of_count) / count)
+
+def _misses_and_jacobian(
+    occupancy: Occupancy,
+    sums: sparse.csr_array,
+    whiten: np.ndarray,
+    observed: np.ndarray,
+    theta: tuple,
+    free: tuple,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Read-only, since every later caller is handed the same arrays."""
+    at = np.array(theta)
+    total, count = np.split((sums @ occupancy.at(at))[:, None], 2)
+    of_total, of_count = np.split(occupancy.slopes(at, np.diag(free) * 1.0, sums.dot), 2)
+    with np.errstate(all="ignore"):
+        misses = whiten @ ((total / count)[:, 0] - observed)
+        jacobian = whiten @ ((of_total - total / count * of_count) / count)
+    misses.flags.writeable = jacobian.flags.writeable = False
+    return misses, jacobian

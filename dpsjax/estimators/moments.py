@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import chdtrc
 
 from dpsjax.estimators.distance import Distance
+from dpsjax.estimators.moment_errors import SAMPLES, Samples, noise_of, p_value, widened
 from dpsjax.layout.people import read_people, row_weights
 from dpsjax.layout.sample import read_sample
 from dpsjax.model.declaration import Model
@@ -40,6 +40,7 @@ def match_moments(
     people: pd.DataFrame,
     moments: pd.DataFrame,
     *,
+    samples: Samples | None = None,
     covariance: Any = None,
     weights: str | None = None,
     periods: int | None = None,
@@ -49,8 +50,16 @@ def match_moments(
     `moment`, `among` the person-periods that another selects, is `value` with a `std_error`.
 
     Expressions read the period, the states, and `choice`, which is "final" after the last period.
-    `covariance` replaces the errors where moments are correlated.
+
+    `samples` says where the moments come from, and the model then gives their correlations: one
+    "panel", "cross_sections" with other people in each period, or an "independent" sample for each
+    moment. By default the errors are wide enough for all three. A `covariance` from the data
+    replaces both `samples` and the `std_error`s.
     """
+    if samples not in (None, *SAMPLES):
+        raise InputError(f"`samples` is one of {', '.join(SAMPLES)}, not {samples!r}.")
+    if samples and covariance is not None:
+        raise InputError("`covariance` already says how the moments go together. Drop `samples`.")
     for name in settings.keys() - USED_SETTINGS:
         raise InputError(f"Minimum distance takes {', '.join(sorted(USED_SETTINGS))}, not {name}.")
     with plain_errors("match_moments"):
@@ -78,13 +87,26 @@ def match_moments(
     persons = read_people(sample, people, None, None, None)
     multistart = Multistart(chosen.optimizer, Workers(), None, None)
     found = estimate(Objective(distance, space), persons, chosen, multistart)
-    warnings = list(found.warnings)
-    if covariance is None:
-        warnings.append("The errors take the moments as independent. If not, give `covariance`.")
-    if spare and (p_value := chdtrc(spare, -2 * found.optima[0].objective)) < REJECTED:
-        warnings.append(f"The model misses the moments by more than chance (p = {p_value:.2g}).")
+    warnings, uncertainty = list(found.warnings), found.uncertainty
+    theta = np.array(model.in_order(found.optima[0].params))
+    jacobian, noises = distance.jacobian(theta, space.free), [np.eye(len(whiten))]
+    if covariance is None and np.isfinite(found.gain_left):
+        errors = columns.numbers(moments, "std_error")
+        noises, pooled = noise_of(solver, occupancy, by_history, theta, sums, errors, samples)
+        uncertainty = widened(uncertainty, jacobian, noises)
+        if pooled.any():
+            warnings.append(
+                f"{pooled.sum()} of the moments pool a person's periods, and have a std_error that "
+                "seems to count each period as another person. The errors allow for that. Give "
+                "`covariance` if theirs were clustered by person."
+            )
+    if spare and np.isfinite(found.gain_left):
+        missed, slopes = -2 * found.optima[0].objective, jacobian @ space.directions.T
+        if (chance := max(p_value(missed, slopes, each) for each in noises)) < REJECTED:
+            warnings.append(f"The model misses the moments by more than chance (p = {chance:.2g}).")
     optima = [replace(each, loglik=np.nan) for each in found.optima]
-    found = replace(found, optima=optima, warnings=warnings, estimator="minimum_distance")
+    found = replace(found, optima=optima, uncertainty=uncertainty, warnings=warnings)
+    found = replace(found, estimator="minimum_distance")
     parts = specification, model, Columns(weights=weights), found
     return completed(Fit.of(parts, Data(model, people, None, solver)))
 
