@@ -1,5 +1,7 @@
 """The designed schedule and resampled inference, on a small simulated schooling sample."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,8 +76,57 @@ def test_its_totals_match_simulated_lives_and_the_counterfactual(fit, design):
     )
     gain = effect - fit.long_run_effect()
     assert gain.totals.at["school", "std_error"] == pytest.approx(
-        design.totals.at["enrolment", "std_error"]
+        design.totals.at["enrolment", "std_error_as_given"]
     )
+
+
+def with_maxima(fit, *changes, **estimate):
+    optima = [replace(fit.optima[0], params=fit.params | each) for each in changes]
+    return replace(fit, estimate=replace(fit.estimate, optima=optima, **estimate))
+
+
+@pytest.mark.parametrize("budget", [None, 200])
+def test_the_gain_is_corrected_by_what_redesigning_on_other_estimates_shows(fit, budget):
+    name, error = "secondary[boys]", 0.15  # the only parameter in doubt
+    covariance = np.diag([error**2 * (each == name) for each in fit.params])
+    uncertainty = replace(fit.estimate.uncertainty, covariance=covariance)
+    found = dpsjax.design_schedule(with_maxima(fit, {}, uncertainty=uncertainty), budget=budget)
+
+    def misjudged(other, schedule):
+        there, here = (x.long_run_effect(grant=schedule).totals.value for x in (other, fit))
+        return there["school"] - here["school"]
+
+    optimism = 0
+    for step in -error, error:
+        other = with_maxima(fit, {name: fit.params[name] + step})
+        own = dpsjax.design_schedule(other, budget=budget).schedule
+        optimism += (misjudged(other, own) - misjudged(other, found.schedule)) / 2
+    row = found.totals.loc["enrolment"]
+    assert row.designed - row.current - row.difference == pytest.approx(optimism, rel=0.25)
+    assert np.mean(found.interval) == pytest.approx(row.difference)
+    planned = found.frontier.set_index("cost").loc[found.totals.at["cost", "designed"]]
+    assert planned.enrolment == pytest.approx(row.current + row.difference)
+    assert (found.frontier["optimism"][1:] != 0).all()
+
+
+def test_the_design_warns_of_amounts_beyond_the_data(design):
+    assert [x[:23] for x in design.warnings] == ["The schedule pays up to"]
+
+
+def test_the_design_warns_of_a_budget_that_it_cannot_spend(fit):
+    (warning,) = dpsjax.design_schedule(fit, most=10).warnings
+    assert "spends only" in warning
+
+
+def test_the_design_warns_of_a_maximum_that_reverses_the_gain(fit):
+    found = dpsjax.design_schedule(with_maxima(fit, {}, {"grant_ratio": -1.0}, {}))
+    assert found.warnings[-1] == "At 1 of the fit's other maxima, the gain has the opposite sign."
+
+
+def test_the_design_warns_that_nobody_in_the_data_gets_a_grant():
+    model, untreated = dpsjax.SchoolingModel(**ONE_TYPE), CHILDREN.assign(treated=0)
+    fit = dpsjax.Problem(model, untreated, choice="enrolled").fit(starts=1)
+    assert "Nobody in the data gets a grant" in dpsjax.design_schedule(fit).warnings[0]
 
 
 def test_a_hopeless_design_is_refused(problem, fit):
@@ -106,6 +157,8 @@ def test_the_design_command_by_age(fit, tmp_path):
     assert found["schedule"]["all"]["14"] == found["schedule"]["all"]["16"] == 0
     effect = fit.long_run_effect(grant=found["schedule"]).final_means.at["grade", "value"]
     assert found["grades"] - found["no_grant"]["grades"] == pytest.approx(effect)
+    assert found["uncorrected_gain"] == pytest.approx(found["grades"] - found["current"]["grades"])
+    assert found["gain"] == pytest.approx(np.mean(found["gain_interval"]))
 
 
 def test_a_draw_equals_a_fit_to_repeated_rows_with_its_own_first_stages(compilations):

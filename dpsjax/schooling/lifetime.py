@@ -12,6 +12,7 @@ from dpsjax.schooling.fit import SchoolingFit
 
 # For the mean child: years enrolled, grades at the end, and discounted spending.
 ENROLMENT, GRADES, COST = EVERY_TOTAL = range(3)
+TOTALS = {"enrolment": ENROLMENT, "grades": GRADES, "cost": COST}
 
 Params = Mapping[str, float]
 
