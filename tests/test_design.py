@@ -119,7 +119,8 @@ def test_the_design_warns_of_a_budget_that_it_cannot_spend(fit):
 
 
 def test_the_design_warns_of_a_maximum_that_reverses_the_gain(fit):
-    found = dpsjax.design_schedule(with_maxima(fit, {}, {"grant_ratio": -1.0}, {}))
+    out_of_reach = {"secondary[boys]": -10.0, "secondary[girls]": -10.0}  # where the money goes
+    found = dpsjax.design_schedule(with_maxima(fit, {}, out_of_reach, {}))
     assert found.warnings[-1] == "At 1 of the fit's other maxima, the gain has the opposite sign."
 
 

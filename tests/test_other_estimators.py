@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-import dpsjax
 from benchmarks import hotz_miller
 from benchmarks.moments import CASES, PERIODS, rates
 from dpsjax import InputError

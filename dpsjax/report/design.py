@@ -57,8 +57,8 @@ def design_report(design: ScheduleDesign, fit: SchoolingFit, simulated: bool) ->
                 "other_maxima",
                 "The gain at the fit's highest maxima",
                 design.other_maxima,
-                "The first row is the fit. Both schedules stay as they are, and the optimism is not "
-                "taken off.",
+                "The first row is the fit. Both schedules stay as they are, and the optimism is "
+                "not taken off.",
             ),
         ],
         appendix=[Table("frontier", "The frontier", design.frontier)],

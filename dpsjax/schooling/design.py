@@ -26,9 +26,9 @@ FRONTIER = (0.25, 0.5, 0.75, 1.25, 1.5, 2)  # as shares of the budget
 class ScheduleDesign:
     """Totals are for the mean child, over the remaining years; the cost is discounted.
 
-    `totals` has `no_grant`, `current` and `designed` at the estimates. A schedule looks better there
-    than it is, by its `optimism`. The `difference` from the current one, its `std_error`, the
-    `interval` and the `frontier` all allow for that.
+    `totals` has `no_grant`, `current` and `designed` at the estimates. A schedule looks better
+    there than it is, by its `optimism`. The `difference` from the current one, its `std_error`,
+    the `interval` and the `frontier` all allow for that.
     """
 
     schedule: dict[str, Any]  # in the form of [schooling.grant]
