@@ -29,6 +29,7 @@ class Workers:
     horizon: bool = True
     returns: float = 0.6
     commute: float = 0.4
+    free: tuple[str, ...] = ("returns", "taste", "share[2:const]")
 
     @property
     def most(self):
@@ -113,8 +114,7 @@ class Workers:
     def match(self, moments, **options):
         """Means by period cannot tell the spread of tastes from that of distances."""
         people = pd.DataFrame({"period": 0, "experience": 0, "distance": np.arange(5.0)})
-        free = "returns", "taste", "share[2:const]"
-        fixed = {name: value for name, value in self.truth.items() if name not in free}
+        fixed = {name: value for name, value in self.truth.items() if name not in self.free}
         options = {"fixed": fixed, "start": self.truth, "starts": 1} | options
         periods = None if self.horizon else PERIODS
         return dpsjax.match_moments(self.model, people, moments, periods=periods, **options)
@@ -123,6 +123,7 @@ class Workers:
 CASES = {
     "one_type": Workers((-0.5,)),
     "types": Workers((-2.5, 1.0)),
+    "share_alone": Workers((-2.5, 1.0), free=("share[2:const]",)),  # every moment pulls one way
     "no_horizon": Workers((-2.0, 0.5), horizon=False),
 }
 

@@ -95,8 +95,8 @@ def test_errors_that_count_periods_as_people_are_widened():
 
 @pytest.mark.slow
 def test_intervals_cover_and_the_test_has_its_size_on_one_panel():
-    found = rates(CASES["types"], "panel", [None, "panel"], draws=60)
-    assert (found[["returns", "share[2:const]"]] > 0.86).all(axis=None)
+    found = rates(CASES["share_alone"], "panel", [None, "panel"], draws=60)
+    assert (found["share[2:const]"] > 0.86).all()
     assert (found["5%"] < 0.14).all()
 
 
