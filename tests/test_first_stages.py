@@ -281,3 +281,15 @@ def test_a_household_goes_with_its_children_or_its_villages_cluster():
     assert units == 900 + (earners.household.astype(int) >= 900).sum()
     assert_allclose(variance(pd.concat([rows, rows]), range(1800))[1], alone, atol=1e-12)
     assert variance(rows, rows.province)[0] == 4
+
+
+def test_matched_moments_allow_for_a_first_stage():
+    class MeanPay(dpsjax.Specification):
+        def declare(self, frame, weights):
+            return replace(STATIC, tables={"mean": np.average(frame.pay, weights=weights)})
+
+    rows = ROWS[:300].assign(wage=0.0)
+    half = pd.DataFrame({"moment": ["choice == 'yes'"], "value": 0.5, "std_error": 0.01})
+    fit = dpsjax.match_moments(MeanPay(), rows, half, starts=1, fixed={"b": 1})
+    expected = np.hypot(0.01 / 0.25, rows.pay.std(ddof=0) / 300**0.5)
+    assert fit.std_errors["a"] == pytest.approx(expected, rel=1e-4)

@@ -169,7 +169,9 @@ def test_exact_moments_give_back_their_parameters(tmp_path):
     moments = moments.assign(value=exact[:-1], std_error=0.01)
     free = ["pay", "tuition", "pension"]
     fixed = {name: value for name, value in PARAMS.items() if name not in free}
-    fit = dpsjax.match_moments(careers.model(), people, moments, fixed=fixed, starts=2)
+    fit = dpsjax.match_moments(
+        careers.model(), people, moments, samples="independent", fixed=fixed, starts=2
+    )
     assert fit.converged
     assert_allclose(fit.theta, list(PARAMS.values()), atol=1e-6)
     slope = (

@@ -9,6 +9,8 @@ from scipy import sparse
 
 from dpsjax.estimators.distance import Distance
 from dpsjax.estimators.moment_errors import SAMPLES, Samples, noise_of, p_value, widened
+from dpsjax.estimators.sampling_error import Units
+from dpsjax.estimators.two_step import with_first_stage
 from dpsjax.layout.people import read_people, row_weights
 from dpsjax.layout.sample import read_sample
 from dpsjax.model.declaration import Model
@@ -21,7 +23,7 @@ from dpsjax.optimise.space import parameter_space
 from dpsjax.results.data import Columns, Data
 from dpsjax.results.fit import Fit
 from dpsjax.results.quantities import completed
-from dpsjax.results.specification import Specification, specification_of
+from dpsjax.results.specification import Declared, Specification, specification_of
 from dpsjax.runtime.blas import one_blas_thread
 from dpsjax.runtime.workers import Workers
 from dpsjax.settings import plain_errors
@@ -66,7 +68,12 @@ def match_moments(
         chosen = EstimationSettings(**settings, errors="hessian")
     counted = row_weights(people, weights, None)[0]
     specification, people, model = specification_of(model).declared_on(people, counted)
-    solver = Solver(model, sample := read_sample(model, people, None, None))
+    if model.hidden or Data(model, people, Columns()).beliefs.filter:
+        raise InputError(
+            "Moments cannot yet be matched with hidden states, or from people who are past the "
+            "model's `initial` state. Give the people as they start, or fit a Problem."
+        )
+    solver = Solver(model, sample := read_sample(model, people, None, None, linked=False))
     refuse_unused(model, solver.primitives)
     by_history = sample.per_history(counted)
     occupancy = Occupancy(solver, by_history, periods)
@@ -106,6 +113,16 @@ def match_moments(
             warnings.append(f"The model misses the moments by more than chance (p = {chance:.2g}).")
     optima = [replace(each, loglik=np.nan) for each in found.optima]
     found = replace(found, optima=optima, uncertainty=uncertainty, warnings=warnings)
+
+    def gradient(moved: Declared, _: bool, theta: np.ndarray) -> np.ndarray:
+        own = Solver(moved.model, read_sample(moved.model, moved.frame, None, None, linked=False))
+        masses = Occupancy(own, each := own.sample.per_history(counted), periods)
+        there = Distance(own, each, masses, _sums(moved.model, masses, moments), whiten, observed)
+        return there.value_and_scores(theta, np.full(len(theta), True))[1].sum(axis=0)
+
+    declared = Declared(specification, people, model)
+    units = Units.of(read_people(sample, people, weights, None, None))
+    found = with_first_stage(found, declared, Objective(distance, space), units, gradient, False)
     found = replace(found, estimator="minimum_distance")
     parts = specification, model, Columns(weights=weights), found
     return completed(Fit.of(parts, Data(model, people, parts[2], solver)))

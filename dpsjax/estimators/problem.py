@@ -158,7 +158,7 @@ class Problem:
         typed |= set(self.model.types.parameter_names)
         for key in settings.keys() & {"start", "fixed", "bounds"}:
             settings[key] = {name: x for name, x in settings[key].items() if name not in typed}
-        named = dict(zip(Columns._fields[:5], self.columns, strict=False))
+        named: Any = dict(zip(Columns._fields[:5], self.columns, strict=False))
         return Problem(model, self.frame, **named, moves=self._moves, **settings)
 
     def _with_first_stage(self, found: Estimate, objective: Objective) -> Estimate:

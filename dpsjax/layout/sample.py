@@ -186,9 +186,9 @@ def chosen_positions(
     model: Model, frame: pd.DataFrame, name: str, gaps: bool = False
 ) -> np.ndarray:
     """The column holds the choices' names, as text or labels, or their positions in the list."""
-    if gaps and not (given := columns.known(frame, [name])).all():
+    if gaps and not (made := columns.known(frame, [name])).all():
         positions = np.full(len(frame), UNSEEN)
-        positions[given] = chosen_positions(model, frame[given], name) if given.any() else 0
+        positions[made] = chosen_positions(model, frame[made], name) if made.any() else 0
         return positions
     given = columns.complete(frame, name)
     codes = {choice: code for code, choice in enumerate(model.choices)}

@@ -214,8 +214,8 @@ class _Builder:
         for number, shown in enumerate(seen[:, example].T >= 0):
             asked = np.flatnonzero(pattern == number)
             keys = [np.append(cells.thread, parent[asked])]
-            for at in np.flatnonzero(shown):
-                keys.append(np.append(self._positions[at, cells.node], seen[at, asked]))
+            for state in np.flatnonzero(shown):
+                keys.append(np.append(self._positions[state, cells.node], seen[state, asked]))
             codes = columns.distinct_rows(keys, len(keys[0]))[0]
             have, wanted = np.split(codes, [len(cells.node)])
             counts = np.bincount(have, minlength=codes.max() + 1)

@@ -107,11 +107,11 @@ def dealt(
 
     place, shape = _in_blocks(tile, arcs.layer, count)
     fields = (cell[arcs.source], CERTAIN), (cell[arcs.target], SPARE), (entry[arcs.option], 0)
-    by_arc = [_padded(count, place, x, filler, shape) for x, filler in (*fields, (move, 0))]
+    by_arc: Any = [_padded(count, place, x, filler, shape) for x, filler in (*fields, (move, 0))]
     cells = np.zeros((count, rounded_up(int(cell[real].max(initial=SPARE)) + 1)), np.int8)
     end = by_slot(at[1][kind].reshape(trellis.end.shape), 0, np.int32)
     lookups = of_options._replace(detail=outcomes), of_moves, of_starts
-    return TileTrellis(*by_arc, *lookups, last_cells, end, cells), Places(cell, place)
+    return TileTrellis._make([*by_arc, *lookups, last_cells, end, cells]), Places(cell, place)
 
 
 def _kinds(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

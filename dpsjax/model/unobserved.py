@@ -73,7 +73,7 @@ class Hidden(Sequence[int]):
         return self.count, self.terms, *forms
 
     def parameters(self, name: str) -> dict[str, Parameter]:
-        found = {}
+        found: dict[str, Parameter] = {}
         if self.transition is None:
             chance = Parameter(LEAVING / (self.count - 1), lower=0, upper=1, scale=LEAVING)
             found |= {f"{name}[{a}->{b}]": chance for a, b in itertools.permutations(self, 2)}

@@ -199,8 +199,9 @@ class Data:
         witnesses = [choice] if choice in frame and choice in whole else model.covariates
 
         def same(name: str) -> bool:
-            old, new = (x[name].to_numpy(object, na_value=None) for x in (whole, frame))
-            return bool((old[found] == new).all())
+            both = pd.concat([whole[name].iloc[found], frame[name]], ignore_index=True)
+            old, new = np.split(pd.factorize(both)[0], 2)
+            return np.array_equal(old, new)
 
         names = [x for x in (*seen, *witnesses, *model.types.shares, *model.outcomes) if x in frame]
         return found if found.min() >= 0 and all(x in whole and same(x) for x in names) else None

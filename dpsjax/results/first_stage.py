@@ -54,7 +54,9 @@ class FirstStage:
 
 def _relayout(solution: Solution, data: Data) -> Relayout:
     declared = Declared(solution.specification, data.frame, solution.model)
-    return Relayout(declared, lambda *given: Data(*given, data.columns).rows, ready=data.rows)
+    return Relayout(
+        declared, lambda model, rows: Data(model, rows, data.columns).rows, ready=data.rows
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from dpsjax.runtime.streams import stream
 from dpsjax.runtime.threads import parallel_map
 from dpsjax.schooling.fit import SchoolingFit
 from dpsjax.schooling.grants import DesignSettings
-from dpsjax.schooling.lifetime import COST, TOTALS
+from dpsjax.schooling.lifetime import COST, TOTALS, Lifetime
 from dpsjax.schooling.optimism import Redesigns
 from dpsjax.schooling.schedules import Schedules
 from dpsjax.settings import plain_errors
@@ -92,7 +92,12 @@ def design_schedule(
 
     errors = errors_at(1, point)
     new, old = (schedules.slopes(x) for x in (table, schedules.current))
-    as_given = fit.estimate.uncertainty.std_errors(new - old)
+
+    def gains(moved: SchoolingFit) -> np.ndarray:
+        lifetime = Lifetime(moved, None)
+        return lifetime.totals(fit.params, table) - lifetime.totals(fit.params, schedules.current)
+
+    as_given = fit.std_errors_of(gains, new - old, fit.untreated_if_unsaid(frame))
     totals["optimism"] = errors.mean(axis=0)
     totals["difference"] = designed - current - totals["optimism"]
     totals["std_error"] = np.maximum(as_given, errors.std(axis=0))

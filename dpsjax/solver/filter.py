@@ -6,7 +6,7 @@ so that neither a long history nor an unlikely outcome underflows.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 FEW_BLOCKS = 150  # with more, paths may be so many that their sum overflows the likeliest
 RAREST = 1e-30  # a move with no chance still gets a unit, since its derivative need not be zero
-UNCHECKED = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Filtered(NamedTuple):

@@ -1,5 +1,7 @@
 """How what people do in one period goes with what they did before, exactly."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -40,7 +42,7 @@ def products_with_the_past(
         past, carried = np.zeros_like(carried_terms), np.zeros((*shape, 1 + carried_terms.shape[1]))
         own = solver.tiling.place[0] == tile
         slot = solver.tiling.place[1][own]
-        first = ends + tiles.observed[tile, 0, slot], slice(None), tiles.lane[tile, slot], 0
+        first: Any = ends + tiles.observed[tile, 0, slot], slice(None), tiles.lane[tile, slot], 0
         np.add.at(carried, first, starting[own])
         if stationary:
             steps = [(step, np.arange(items)) for step in range(len(of_items))]

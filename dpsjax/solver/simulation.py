@@ -49,7 +49,7 @@ def draw_paths(
         return np.array([a[tile, item, type_ % a.shape[2], lane % a.shape[3]] for a in arrays])
 
     def draw_among(chances: np.ndarray) -> np.ndarray:
-        return among(chances, generator.random(chances.shape[1]))
+        return among(chances, generator.random(len(chances[0])))
 
     entries = []
     for _ in range(periods):
