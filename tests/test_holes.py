@@ -160,8 +160,8 @@ def test_predictions_follow_each_persons_history(fit):
     rows = PANEL.assign(predicted=fit.predict().work)
     by_experience = rows[rows.age == 27].groupby("experience")[["choice", "predicted"]].mean()
     assert_allclose(by_experience.predicted[:7], by_experience.choice[:7], atol=0.03)
-    by_type = [fit.predict(SMALL, type=k).work.mean() for k in (1, 2)]
-    assert by_type[0] < 0.2 < 0.6 < by_type[1]
+    by_type = [fit.predict(SMALL[SMALL.kind == k], type=k + 1).work.mean() for k in (0, 1)]
+    assert_allclose(by_type, SMALL.groupby("kind").choice.mean(), atol=0.04)
 
 
 def test_the_errors_of_predictions_allow_for_what_histories_say(fit):
@@ -206,9 +206,12 @@ def test_rows_of_the_sample_keep_their_past_and_strangers_do_not_borrow_it(fit):
 
 
 def test_a_state_that_nobody_can_reach_has_the_types_shares(fit):
-    odd = pd.DataFrame({"age": [22], "experience": 9, "distance": 1})
+    fit = dataclasses.replace(
+        fit, declared=workers.model(states={"experience": range(12)}), data=None
+    )
+    odd = pd.DataFrame({"age": [24], "experience": 5, "distance": 1})
     by_type = [fit.predict(odd, type=k).work.item() for k in (1, 2)]
-    assert fit.predict(odd).work.item() == pytest.approx(fit.type_shares()["share"] @ by_type)
+    assert fit.predict(odd).work.item() == pytest.approx(fit.type_shares(odd)["share"] @ by_type)
 
 
 def test_a_hidden_state_is_recovered_and_smoothed():
@@ -282,8 +285,8 @@ def sickly(hidden, **changes):
     ("declare", "rows", "message"),
     [
         (
-            workers.model,
-            SMALL.query("age in (20, 22)").assign(experience=lambda x: x.age * 2 - 40),
+            lambda: workers.model(states={"experience": range(12)}),
+            SMALL.query("age in (20, 22)").assign(experience=lambda x: (x.age == 22) * 3),
             "No choices and moves",
         ),
         (lambda: workers.model(initial={"experience": 1}), SMALL, "starts elsewhere"),

@@ -71,7 +71,7 @@ def about_the_panel(likelihood: Likelihood, people: People, found: Estimate) -> 
 
 
 def _ignored_first_states(likelihood: Likelihood, people: People, found: Estimate) -> list[str]:
-    """A score test, for shares that the user chose. It errs toward silence."""
+    """A score test, for shares that the user chose."""
     model, sample, weights = likelihood.model, likelihood.sample, people.history_weights
     if model.types.count == 1 or model.types.added or len(sample.choice) == 1:
         return []
@@ -81,12 +81,14 @@ def _ignored_first_states(likelihood: Likelihood, people: People, found: Estimat
         return []
     theta, names = np.array(list(found.optima[0].params.values())), []
     surprise = softmax(likelihood.log_joint(theta), axis=1) - type_shares(model, sample, theta)
-    terms = sample.share_terms.T * np.sqrt(weights)[:, None]
+    free = np.eye(len(theta))[[name not in found.flags for name in model.parameter_names]]
+    own = np.nan_to_num(likelihood.scores(theta, free)) if len(free) else surprise[:, :0]
+    root = np.sqrt(weights)[:, None]
     for name, values in left_out.items():
-        rest = values - np.linalg.lstsq(terms, values * np.sqrt(weights))[0] @ sample.share_terms
-        scores = np.where(weights[:, None] > 0, surprise * rest[:, None], 0)
-        errors = np.sqrt(np.diag(people.score_variance(scores)))
-        if np.ptp(rest) > 1e-6 and (np.abs(weights @ scores) > TELLING * errors).any():
+        scores = np.where(root > 0, surprise * (values - values.mean())[:, None], 0)
+        rest = scores - own @ np.linalg.lstsq(own * root, scores * root)[0]
+        errors = np.sqrt(np.diag(people.score_variance(rest)))
+        if (np.abs(weights @ rest) > TELLING * errors + 1e-6).any():
             names.append(name)
     return names
 

@@ -35,7 +35,7 @@ def _evidence(program: Program, theta: Theta, tables: Tables, tile: Tile) -> _Ev
     steps, stretches, cells = kernels.log_steps(observer)
     shape = program.primitives.type_count, *tile.observed.shape
     by_cell = None if cells is None else cells.log_at(jnp.arange(len(cells.amount)))
-    return _Evidence(jnp.broadcast_to(steps, shape), jnp.broadcast_to(stretches, shape), by_cell)
+    return _Evidence(jnp.zeros(shape) + steps, jnp.zeros(shape) + stretches, by_cell)
 
 
 def _evidence_and_slopes(
