@@ -118,7 +118,7 @@ def test_a_saddle_point_gets_no_errors_and_is_left():
     objective = Objective(problem._criterion, parameter_space(problem._criterion, {}, {}, {}, None))
     saddle = judge(objective, objective(np.zeros(2)))
     assert not saddle.converged
-    uncertainty, _ = infer(objective.space, saddle, problem._people, "sandwich")
+    uncertainty, _ = infer(objective, saddle, problem._people, "sandwich")
     assert np.isnan(uncertainty.std_errors(np.eye(2))).all()
     fit = problem.fit(starts=1)
     assert fit.converged

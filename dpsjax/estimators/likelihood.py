@@ -5,6 +5,7 @@ import numpy as np
 from dpsjax.layout import coarse
 from dpsjax.optimise.criterion import Criterion, Curvature, Directions, Square, Theta
 from dpsjax.solver.likelihood import Likelihood
+from dpsjax.solver.transitions import Margins
 
 
 class LikelihoodCriterion(Criterion):
@@ -13,6 +14,7 @@ class LikelihoodCriterion(Criterion):
         self.model, self.share_terms = likelihood.model, likelihood.sample.share_terms
         self.weights = likelihood.sample.per_history(by_person)
         self.weighted = likelihood.weighted(self.weights)
+        self.margins = Margins.of(likelihood)
 
     def with_policy(self, policy: np.ndarray) -> "LikelihoodCriterion":
         return LikelihoodCriterion(self.likelihood.with_policy(policy), self.by_person)
@@ -30,8 +32,11 @@ class LikelihoodCriterion(Criterion):
         return Curvature(-hessian, scores)
 
     def sensitivity(self, theta: Theta, directions: Directions) -> np.ndarray:
-        scores = np.nan_to_num(self.likelihood.scores(theta, directions))
-        return np.sqrt(np.average(scores**2, axis=0, weights=self.weights))
+        return np.sqrt(np.diag(self.mean_information(theta, directions)))
+
+    def mean_information(self, theta: Theta, directions: Directions) -> Square:
+        scores = np.nan_to_num(self.likelihood.scores(theta, directions), posinf=0, neginf=0)
+        return (scores.T * self.weights) @ scores / self.weights.sum()
 
     def coarse(self) -> Criterion | None:
         """Where covariates make most people distinct."""

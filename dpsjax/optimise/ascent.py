@@ -19,7 +19,7 @@ PULL = 0.3  # how far each step moves the curvature back to the scores' outer pr
 SMALLEST_RADIUS = 1e-10
 
 
-def maximise(objective: Objective, at: Evaluation) -> Evaluation:
+def maximise(objective: Objective, at: Evaluation, tolerance: float = ROUGHLY) -> Evaluation:
     """Scoring with secant corrections, in a trust region.
 
     The scores' outer product is good far from a maximum, but only linearly convergent, and wrong
@@ -33,7 +33,7 @@ def maximise(objective: Objective, at: Evaluation) -> Evaluation:
             rough_information(objective, now) if _has_lanes(now) or steps % interval == 0 else None
         )
 
-    return ascend(objective, at, rough_information(objective, at), ROUGHLY, guide)
+    return ascend(objective, at, rough_information(objective, at), tolerance, guide)
 
 
 def _has_lanes(at: Evaluation) -> bool:
@@ -65,14 +65,19 @@ def ascend(
         if lately < PATIENCE * max(tolerance, CONVERGED):
             break
         trial = objective(step.end)
+        move, change = trial.point - at.point, at.gradient - trial.gradient
+        gain = step.gain
+        if len(trial.edges.limits) > len(at.edges.limits):  # an unseen edge cut the step short
+            gain = min(gain, at.gradient @ move - move @ curvature @ move / 2)
+        elif len(trial.edges.limits) == len(at.edges.limits) > 0:  # the Lagrangian's gradient
+            change += objective.edge_forces(at) @ (at.edges.normals - trial.edges.normals)
         # Gains below the rounding of the sum cannot be measured, so they are taken on trust.
         rounding = 1e-14 * abs(at.value)
-        delivered = (trial.value - at.value + rounding) / (max(step.gain, 0) + rounding + 1e-300)
+        delivered = (trial.value - at.value + rounding) / (max(gain, 0) + rounding + 1e-300)
         if delivered < 0.1:
             radius = step.length / 2.5
         elif delivered > 0.6:
             radius = max(radius, 2 * step.length)
-        move, change = trial.point - at.point, at.gradient - trial.gradient
         if delivered > 1e-4:
             at = trial
             heights.append(at.value)

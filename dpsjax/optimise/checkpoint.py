@@ -24,7 +24,7 @@ class Checkpoint:
     def __init__(self, folder: Path, objective: Objective, optimizer: str) -> None:
         self._folder, self._objective, space = folder, objective, objective.space
         value = objective(space.point(space.given)).value
-        limits = np.vstack([space.lower, space.upper, space.precision])
+        limits = np.vstack([space.lower, space.upper, space.precision, space.scale])
         self._label = f"{__version__} {optimizer} {value!r}".encode() + limits.tobytes()
 
     def keep(self, start: Point, end: Evaluation) -> None:

@@ -11,6 +11,7 @@ from dpsjax.optimise.in_logs import InLogs
 from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.space import Point, Square
 from dpsjax.optimise.trust_region import best_step
+from dpsjax.optimise.validity import bending
 
 MOST_HESSIANS = 12
 
@@ -40,6 +41,9 @@ def _gain_left(objective: Objective, at: Evaluation, information: Square) -> flo
 def judge(objective: Objective, at: Evaluation, curvature: Curvature | None = None) -> Convergence:
     """By the point's own curvature, unless that of a point nearby is given."""
     curvature = objective.curvature(at.point) if curvature is None else curvature
+    if (margins := objective.criterion.margins) and len(at.edges.limits):
+        added = bending(margins, objective.space, at.point, at.edges, objective.edge_forces(at))
+        curvature = curvature._replace(information=curvature.information + added)
     return Convergence(at, curvature, _gain_left(objective, at, curvature.information))
 
 
@@ -68,7 +72,7 @@ def finish(objective: Objective, at: Evaluation, tidy: Callable[[Point], Point])
 
 def _follow_ridges(objective: Objective, at: Evaluation) -> Evaluation:
     logs = InLogs(objective, at.point)
-    if objective.space.prior or not logs.logged.any():
+    if objective.space.prior or len(at.edges.limits) or not logs.logged.any():
         return at
     slopes = logs.slopes(at.point)
     curvature = rough_information(objective, at) * np.outer(slopes, slopes)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from dpsjax.model.declaration import Model
+from dpsjax.solver.transitions import Margins
 
 Theta = Float[np.ndarray, " parameter"]
 Directions = Float[np.ndarray, "direction parameter"]
@@ -26,6 +27,7 @@ class Criterion(ABC):
     model: Model
     weights: np.ndarray  # [history]
     share_terms: np.ndarray  # [term, history]
+    margins: Margins | None = None  # if parameters could make a probability negative
 
     @abstractmethod
     def value_and_scores(
@@ -44,6 +46,13 @@ class Criterion(ABC):
     @abstractmethod
     def sensitivity(self, theta: Theta, directions: Directions) -> np.ndarray:
         """Along each direction, the typical size of the slope of a person's log probabilities."""
+
+    def mean_information(self, theta: Theta, directions: Directions) -> Square:
+        """The outer product, scaled to have the squared sensitivities on its diagonal."""
+        product = np.nan_to_num(self.outer_product(theta, directions))
+        own, sizes = np.sqrt(np.diag(product)), self.sensitivity(theta, directions)
+        ratio = np.divide(sizes, own, out=np.zeros_like(own), where=own > 0)
+        return product * np.outer(ratio, ratio)
 
     def coarse(self) -> "Criterion | None":
         """Nearly the same criterion for far less work, if there is one."""

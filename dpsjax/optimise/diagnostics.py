@@ -7,6 +7,7 @@ import numpy as np
 from dpsjax.layout.people import People
 from dpsjax.optimise.convergence import Convergence
 from dpsjax.optimise.inference import Flag
+from dpsjax.optimise.objective import Evaluation
 from dpsjax.optimise.search import LocalMaximum
 from dpsjax.optimise.space import Space
 
@@ -42,8 +43,9 @@ def warnings_of(
     for flag, meaning in MEANINGS.items():
         if names := [name for name in space.names if flags.get(name) == flag]:
             found.append(meaning.format(", ".join(names)))
+    found += _about_walls(space, best.at)
     found += _about_search(maxima, space)
-    clusters, free = people.clusters, len(space.free_names)
+    clusters, free = people.clusters, space.basis.shape[1]
     if clusters and errors == "sandwich" and clusters <= free:
         found.append(
             f"The {clusters} clusters do not outnumber the {free} parameters, so the clustered "
@@ -54,13 +56,25 @@ def warnings_of(
     return found
 
 
+def _about_walls(space: Space, at: Evaluation) -> list[str]:
+    touched, found = space.walls.touched(at.point), []
+    ties = touched.only(~touched.exact & ((touched.normals != 0).sum(axis=1) > 1))
+    for walls, text in (
+        (ties, "The declared order binds, so some of {} are equal."),
+        (at.edges, "A probability or deviation that depends on {} is estimated at zero."),
+    ):
+        if names := ", ".join(np.array(space.free_names)[walls.involved]):
+            found.append(f"{text.format(names)} The standard errors take that as known.")
+    return found
+
+
 def _about_search(maxima: Sequence[LocalMaximum], space: Space) -> list[str]:
     starts = sum(maximum.starts for maximum in maxima)
     if starts == 1:
-        mixture = space.about_types.any()
-        return ["There was one start, and a model with types often has higher maxima."] * int(
-            mixture
+        text = (
+            "There was one start, and a model with types or hidden states often has higher maxima."
         )
+        return [text] if space.mixture else []
     found = []
     if maxima[0].starts == 1:
         found.append("Only one start reached the best maximum, so there may be a higher one.")

@@ -7,18 +7,23 @@ from typing import Any
 import numpy as np
 
 from dpsjax.layout.people import People
+from dpsjax.optimise.ascent import CONVERGED, ascend, rough_information
 from dpsjax.optimise.convergence import Convergence, finish
 from dpsjax.optimise.diagnostics import warnings_of
 from dpsjax.optimise.inference import Flag, Uncertainty, infer
 from dpsjax.optimise.multistart import Multistart
 from dpsjax.optimise.objective import Evaluation, Objective
+from dpsjax.optimise.pilot import piloted
 from dpsjax.optimise.search import LocalMaximum, Search, merged
 from dpsjax.optimise.settings import EstimationSettings
+from dpsjax.optimise.space import Point
 from dpsjax.optimise.type_labels import TypeLabels
+from dpsjax.optimise.validity import refuse_loose_sums
 from evaluation.errors import InputError
 
 CONTENDERS, CONTENDING = 3, 0.5  # Newton steps go to so many maxima, this near the best
 SENSITIVITY_FACTOR, SENSITIVITY_STARTS = 3, 6
+TWINS, TIED = 3, 1e-4  # so many end points are tried for one that is as high, to within this
 
 
 @dataclass(frozen=True)
@@ -64,15 +69,51 @@ def _coarse(objective: Objective) -> Objective | None:
     return found if found and np.isfinite(found(space.point(space.given)).value) else None
 
 
+def _nearest(
+    objective: Objective,
+    found: Convergence,
+    maximum: LocalMaximum,
+    declared: np.ndarray,
+    labels: TypeLabels,
+) -> Convergence:
+    """Of equally high maxima, such as those that differ in a sign or in the labels of hidden
+    states, the one nearest the declared start. Then the seed does not choose among them."""
+    space, information = objective.space, found.curvature.information + objective.space.precision
+
+    def distance(point: Point) -> float:
+        return space.length(point - labels.in_order(space.point(declared)))
+
+    def elsewhere(point: Point) -> bool:
+        """By over a standard error."""
+        return (point - found.at.point) @ information @ (point - found.at.point) > 1
+
+    for point in sorted(filter(elsewhere, maximum.others), key=distance)[:TWINS]:
+        if distance(point) < distance(found.at.point) and np.isfinite(
+            (at := objective(point)).value
+        ):
+            at = ascend(objective, at, rough_information(objective, at), CONVERGED / 10)
+            if elsewhere(at.point) and at.value > found.at.value - TIED:
+                twin = finish(objective, at, labels.in_order)
+                if twin.converged or not found.converged:
+                    return twin
+    return found
+
+
 def estimate(
     objective: Objective,
     people: People,
     settings: EstimationSettings,
     multistart: Multistart,
 ) -> Estimate:
-    space, model = objective.space, objective.criterion.model
-    labels = TypeLabels(model, space)
+    refuse_loose_sums(objective.criterion.margins, objective.space)
+    declared = objective.space.given
     rough = _coarse(objective) if settings.coarsen and settings.starts != 1 else None
+    space = piloted(rough or objective)
+    objective, rough = (
+        Objective(objective.criterion, space),
+        rough and Objective(rough.criterion, space),
+    )
+    labels = TypeLabels(objective.criterion.model, space)
     search = Search(multistart, labels, settings.seed)
 
     def searched(
@@ -82,9 +123,7 @@ def estimate(
         found = rough and search.refined(exact, find(rough.with_prior(prior)), first)
         return found or find(exact)
 
-    maxima = searched(
-        lambda x: search.run(x, settings.starts, model.types.count > 1), space.prior, CONTENDERS
-    )
+    maxima = searched(lambda x: search.run(x, settings.starts), space.prior, CONTENDERS)
 
     if not maxima:
         raise InputError("What is to be maximised is not finite at any start.")
@@ -92,6 +131,7 @@ def estimate(
     for maximum in maxima[:CONTENDERS]:
         if not tested or maximum.at.value > tested[0].at.value - CONTENDING:
             convergence = finish(objective, maximum.at, labels.in_order)
+            convergence = _nearest(objective, convergence, maximum, declared, labels)
             maximum.at = convergence.at
             tested.append(convergence)
     maxima = merged(maxima)
@@ -108,7 +148,7 @@ def estimate(
         [space.prior / SENSITIVITY_FACTOR, space.prior * SENSITIVITY_FACTOR] if space.prior else []
     )
     leaders = maxima[:SENSITIVITY_STARTS]
-    uncertainty, flags = infer(space, best, people, settings.errors)
+    uncertainty, flags = infer(objective, best, people, settings.errors)
     return Estimate(
         optima=[optimum(maximum, space.prior) for maximum in maxima],
         other_priors=[

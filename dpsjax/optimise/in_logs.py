@@ -19,9 +19,11 @@ class InLogs(Objective):
         space = objective.space
         self._plain = objective
         self.logged = np.isfinite(space.lower) & np.isinf(space.upper) & (point > space.lower)
+        self.logged &= ~space.walls.involved
         self._bound = space.lower[self.logged]
-        unbounded = replace(space, lower=np.where(self.logged, -np.inf, space.lower))
-        super().__init__(objective.criterion, unbounded)
+        ruler = np.where(self.logged | self.logged[:, None], np.eye(len(point)), space.ruler)
+        lower = np.where(self.logged, -np.inf, space.lower)
+        super().__init__(objective.criterion, replace(space, lower=lower, ruler=ruler))
 
     def slopes(self, plain: Point) -> Point:
         """The derivative of each plain coordinate by its counterpart."""
@@ -40,4 +42,7 @@ class InLogs(Objective):
             return at._replace(point=point, gradient=at.gradient * self.slopes(at.point))
 
     def __call__(self, point: Point) -> Evaluation:
-        return self.of(self._plain(self.plain(point)))._replace(point=point)
+        found = self._plain(self.plain(point))
+        if len(found.edges.limits):  # they are left to steps in the plain coordinates
+            found = found._replace(value=-np.inf, edges=found.edges.only(np.zeros(0, int)))
+        return self.of(found)._replace(point=np.where(self.logged, point, found.point))

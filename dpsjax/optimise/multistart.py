@@ -16,6 +16,7 @@ from dpsjax.runtime.threads import parallel_map
 from dpsjax.runtime.workers import Workers
 
 Progress = Callable[[int, int], None]  # those finished, and the most that there will be
+MOST_RETREATS = 6
 MODULES = {"newton": "ascent", "optax": "with_optax", "jaxopt": "with_jaxopt"}
 
 
@@ -51,7 +52,10 @@ class Multistart:
 
 
 def _from_point(optimizer: str, objective: Objective, point: Point) -> Evaluation:
-    at = objective(point)
+    at, given = objective(point), objective.space.point(objective.space.given)
+    for _ in range(MOST_RETREATS):  # a draw may make something that was seen impossible
+        if not np.isfinite(at.value):
+            at = objective(point := (point + given) / 2)
     if not np.isfinite(at.value):
         return at
     end = importlib.import_module(f"{__package__}.{MODULES[optimizer]}").maximise(objective, at)

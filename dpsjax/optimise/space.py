@@ -3,27 +3,29 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
-from dpsjax.model.declaration import Model, Parameter
-from dpsjax.optimise.criterion import Criterion
-from evaluation.errors import InputError, suggestion
+from dpsjax.optimise.criterion import Criterion, Theta
+from dpsjax.optimise.parameters import Bounds, parameter_table, relations_of, walls_of
+from dpsjax.optimise.ruler import power_of_two, scales_and_ruler
+from dpsjax.optimise.walls import TOUCHING, Walls, along
+from dpsjax.runtime.streams import stream
 
 Point = Float[np.ndarray, " free"]
 Square = Float[np.ndarray, "free free"]
-Bounds = tuple[float | None, float | None]
+
+INWARD = 0.1  # the part of the way back to the given start, which takes a draw off the walls
 
 
 @dataclass(frozen=True)
 class Space:
     """Optimisers see points: the free parameters, each divided by its scale.
 
-    `metric` measures distance between points. It is the precision of the prior of deviation 1: the
+    `metric` is the precision of the prior of deviation 1. In the declared scales it is the
     identity, except that it centres the terms beside an intercept and treats all types alike.
+    `ruler` gives the squared length of a step. It is the metric too, unless scales are measured.
     """
 
     names: list[str]
@@ -32,14 +34,23 @@ class Space:
     scale: Point
     lower: Point
     upper: Point
+    walls: Walls  # the declared constraints
     centre: Point
     about_types: np.ndarray  # [free], boolean: type-specific parameters and type shares
+    mixture: bool
+    measured: np.ndarray  # [free], boolean: those with no declared scale
     metric: Square
+    ruler: Square
     prior: float | None  # its deviation, in scales
 
     @property
     def free_names(self) -> list[str]:
         return [name for name, free in zip(self.names, self.free, strict=True) if free]
+
+    @property
+    def basis(self) -> Float[np.ndarray, "free direction"]:
+        """Of the moves that keep every declared sum. Their number is the degrees of freedom."""
+        return along(self.walls.normals[self.walls.exact])
 
     @property
     def directions(self) -> Float[np.ndarray, "free parameter"]:
@@ -48,6 +59,10 @@ class Space:
     @property
     def precision(self) -> Square:
         return self.metric / (self.prior or math.inf) ** 2
+
+    @property
+    def box(self) -> Walls:
+        return Walls.box(self.lower, self.upper)
 
     def theta(self, point: Point) -> np.ndarray:
         theta = self.given.copy()
@@ -60,23 +75,56 @@ class Space:
     def point(self, theta: np.ndarray) -> Point:
         return theta[self.free] / self.scale
 
-    def within_bounds(self, point: Point) -> Point:
-        return np.clip(point, self.lower, self.upper)
+    def length(self, move: Point) -> float:
+        return math.sqrt(abs(move @ self.ruler @ move))
+
+    def allows(self, point: Point) -> bool:
+        inside = ((self.lower <= point) & (point <= self.upper)).all()
+        return bool(inside) and self.walls.allow(point, TOUCHING)
+
+    def within_bounds(self, point: Point, further: Walls | None = None) -> Point:
+        """The nearest point that the bounds, the constraints and any further walls allow."""
+        walls = self.walls.joined(further) if further else self.walls
+        clipped = np.clip(point, self.lower, self.upper)
+        if not len(walls.limits) or not np.isfinite(point).all():
+            return clipped
+        if not walls.allow(clipped):
+            found = walls.joined(self.box).nearest(point)
+            clipped = np.where(walls.involved, found, clipped)
+        for bound, sign in (self.lower, 1), (self.upper, -1):  # a probability of 0 is exactly 0
+            reached = walls.involved & (sign * (clipped - bound) < TOUCHING / 100)
+            clipped = np.where(reached, bound, clipped)
+        return clipped
 
     def bounded_only_at(self, point: Point) -> "Space":
         lower = np.where(point <= self.lower, self.lower, -np.inf)
-        return replace(self, lower=lower, upper=np.where(point >= self.upper, self.upper, np.inf))
+        upper = np.where(point >= self.upper, self.upper, np.inf)
+        return replace(self, lower=lower, upper=upper, walls=self.walls.touched(point))
+
+    def with_ruler(self, scale: Point, ruler: Square) -> "Space":
+        """The same bounds, constraints and prior, in other scales."""
+        ratio, (normals, limits, exact) = scale / self.scale, self.walls
+        return replace(
+            self,
+            scale=scale,
+            lower=self.lower / ratio,
+            upper=self.upper / ratio,
+            walls=Walls.of(normals * ratio, limits, exact),
+            centre=self.centre / ratio,
+            metric=self.metric * np.outer(ratio, ratio),
+            ruler=ruler,
+        )
 
     def start(self, number: int, seed: int) -> Point:
         """The given start, then draws around it. Each depends only on its number and the seed."""
-        point = self.point(self.given)
+        point = given = self.point(self.given)
         if number > 0:
-            draw = np.random.default_rng([seed, number]).standard_normal(len(point))
+            draw = stream(seed, "starts", number).standard_normal(len(point))
             # A mixture's maxima differ most in their types, and wild utilities only slow a search.
             draw *= np.where(self.about_types, 1, 0.25) if self.about_types.any() else 1
-            point = point + np.linalg.solve(np.linalg.cholesky(self.metric).T, draw)
-        reflected = np.where(point < self.lower, 2 * self.lower - point, point)
-        return self.within_bounds(np.where(point > self.upper, 2 * self.upper - point, reflected))
+            point = point + np.linalg.solve(np.linalg.cholesky(self.ruler).T, draw)
+        reflected = self.within_bounds(2 * self.within_bounds(point) - point)
+        return reflected + INWARD * self.walls.involved * (given - reflected)
 
 
 def parameter_space(
@@ -85,103 +133,45 @@ def parameter_space(
     fixed: Mapping[str, float],
     bounds: Mapping[str, Bounds],
     prior: float | None,
+    like: Space | None = None,
 ) -> Space:
+    """With `like`, a space of the same free parameters, its ruler serves and none is measured."""
     model = criterion.model
-    names = model.parameter_names
-    in_means = (name for each in model.parameters.values() for name in each.term_means)
-    for name in {*start, *fixed, *bounds, *in_means} - set(names):
-        raise InputError(f"The model has no parameter '{name}'. {suggestion(name, names)}")
-    share_scales, share_metric = _shares(model, criterion.share_terms, criterion.weights)
-    declared = [
-        replace(each, start=value)
-        for name, each in model.parameters.items()
-        for value in model.starts(name)
-    ]
-    own = len(declared)
-    declared += [Parameter(scale=scale, by_type=True) for scale in share_scales]
-    table = pd.DataFrame(
-        vars(_overridden(name, each, start, fixed, bounds))
-        for name, each in zip(names, declared, strict=True)
-    )
-    given, free = table["start"].to_numpy(float), ~table["fixed"].to_numpy(bool)
-    if not free.any():
-        raise InputError("Every parameter is fixed, so there is nothing to estimate.")
-    scale = table["scale"].to_numpy(float, copy=True)
-    if (unset := np.isnan(scale)).any():
-        scale[unset] = _scales_from_scores(criterion, given, np.flatnonzero(unset))
-
-    standardise = np.eye(len(names))
-    for at, each in enumerate(declared):
-        for name, mean in each.term_means.items():
-            standardise[at, names.index(name)] += mean * scale[names.index(name)] / scale[at]
-    metric = standardise.T @ standardise
-    metric[own:, own:] = share_metric
+    table, metric = parameter_table(criterion, start, fixed, bounds, prior)
+    names, free = list(table.index), ~table["fixed"].to_numpy(bool)
+    given, scale = table["start"].to_numpy(), table["scale"].to_numpy()
     # The free parameters' prior is conditional on the fixed ones.
     centre, block = table["prior_mean"].to_numpy(float) / scale, metric[np.ix_(free, free)]
     shift = np.linalg.solve(block, metric[np.ix_(free, ~free)] @ (given / scale - centre)[~free])
-    return Space(
+    space = Space(
         names=names,
         given=given,
         free=free,
         scale=scale[free],
-        lower=(table["lower"].to_numpy(float) / scale)[free],
-        upper=(table["upper"].to_numpy(float) / scale)[free],
+        lower=(table["lower"].to_numpy() / scale)[free],
+        upper=(table["upper"].to_numpy() / scale)[free],
+        walls=walls_of(relations_of(model), names, given, free, scale),
         centre=centre[free] - shift,
         about_types=table["by_type"].to_numpy(bool)[free] & (model.types.count > 1),
+        mixture=model.mixture,
+        measured=table["measured"].to_numpy(bool)[free],
         metric=block,
+        ruler=block,
         prior=prior,
     )
+    if not space.measured.any():
+        return space
+    if like and like.free_names == space.free_names:
+        return space.with_ruler(like.scale, like.ruler)
+    return measured_at(criterion, space, given)
 
 
-def _overridden(
-    name: str,
-    declared: Parameter,
-    start: Mapping[str, float],
-    fixed: Mapping[str, float],
-    bounds: Mapping[str, Bounds],
-) -> Parameter:
-    low, high = bounds.get(name, (None, None))
-    lower, upper = declared.lower if low is None else low, declared.upper if high is None else high
-    value = cast(float, declared.start)
-    value = min(max(value, lower), upper) if name in bounds else value
-    value = fixed.get(name, value if declared.fixed else start.get(name, value))
-    if not lower <= value <= upper or not np.isfinite(value):
-        raise InputError(
-            f"The value {value:g} of '{name}' is outside its bounds, {lower:g} to {upper:g}."
-        )
-    if declared.scale is not None and not 0 < declared.scale < math.inf:
-        raise InputError(f"The scale of '{name}' is {declared.scale}; it must be positive.")
-    held = declared.fixed or name in fixed or lower == upper
-    return replace(declared, start=value, lower=lower, upper=upper, fixed=held)
-
-
-def _scales_from_scores(
-    criterion: Criterion, theta: np.ndarray, positions: np.ndarray
-) -> np.ndarray:
-    """The change that moves a typical log-likelihood by a half, as a unit of utility does."""
-    size = criterion.sensitivity(theta, np.eye(len(theta))[positions])
-    fallback = np.maximum(1, np.abs(theta[positions]))  # where the start gives no slope at all
-    scales = np.divide(0.5, size, out=fallback, where=size > 1e-13)
-    # The types of one parameter share a scale, so that relabelling them changes nothing.
-    model = criterion.model
-    owners = np.array([name for name in model.parameters for _ in model.labels(name)])[positions]
-    return pd.Series(scales).groupby(owners).transform("min").to_numpy()
-
-
-def _shares(model: Model, terms: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scales and metric of the share coefficients.
-
-    Give every type, the first included, independent unit coefficients on the standardised terms.
-    The parameters are their differences from the first type's.
-    """
-    others = model.types.count - 1
-    if not others:
-        return np.zeros(0), np.zeros((0, 0))
-    terms = terms[:, weights > 0]
-    mean = np.average(terms, axis=1, weights=weights[weights > 0])
-    variance = np.average((terms - mean[:, None]) ** 2, axis=1, weights=weights[weights > 0])
-    deviation = np.sqrt(np.where(np.ptp(terms, axis=1) > 0, variance, 1))
-    to_standard = np.eye(len(terms))
-    to_standard[0] = mean / deviation
-    across_types = np.eye(others) - 1 / model.types.count
-    return np.tile(1 / deviation, others), np.kron(across_types, to_standard.T @ to_standard)
+def measured_at(criterion: Criterion, space: Space, theta: Theta) -> Space:
+    """Declared scales stand."""
+    own, unset = space.measured, space.free.copy()
+    unset[space.free] = own
+    unit, measured = scales_and_ruler(criterion, theta, unset, space.scale[own])
+    scale, ruler = space.scale.copy(), space.ruler * np.outer(~own, ~own)
+    scale[own] = power_of_two(unit)
+    ruler[np.ix_(own, own)] = measured * np.outer(scale[own] / unit, scale[own] / unit)
+    return space.with_ruler(scale, ruler)

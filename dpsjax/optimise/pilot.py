@@ -1,0 +1,101 @@
+"""A short first ascent, so that scales measured at a poor start do not bind the search."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from dpsjax.optimise.ascent import maximise
+from dpsjax.optimise.objective import Objective
+from dpsjax.optimise.space import Space, Square, measured_at
+from dpsjax.optimise.type_labels import TypeLabels
+
+NEAR_ENOUGH = 0.5  # the gain at which it stops: before anything has run off, and its scores vanish
+MOST_ROUNDS = 12
+AGREEING = 5  # the factor within which two rulers give every step the same length
+FAR = 10  # scales
+
+
+def piloted(objective: Objective) -> Space:
+    """The same space if its start is good. Otherwise one that starts, and is measured, near a
+    maximum of the model without types, where no type can have lost its people."""
+    criterion, first = objective.criterion, objective.space
+    if not first.measured.any():
+        return first
+    space, height = first, objective(first.point(first.given)).value
+    for _ in range(MOST_ROUNDS):
+        tied = Objective(criterion, _without_types(space, TypeLabels(criterion.model, space)))
+        start = tied(space.point(space.given))
+        if not np.isfinite(start.value):
+            break
+        end = maximise(tied, start, NEAR_ENOUGH)
+        if end.value <= height:
+            break
+        theta, before = space.theta(end.point), space
+        space = replace(measured_at(criterion, before, theta), given=theta)
+        near = before.length(end.point - start.point) < FAR
+        if near and _agree(before, space):
+            space = space if before is not first else first
+            break
+        height = end.value + NEAR_ENOUGH
+    if space is first:
+        return first
+    space = _confirmed(Objective(criterion, space), first)
+    # The types start as many scales apart as they were declared to.
+    declared = first.point(first.given)
+    apart = declared - TypeLabels(criterion.model, first).alike(declared)
+    apart *= np.sqrt(np.diag(first.ruler) / np.diag(space.ruler))
+    apart /= max(1, space.length(apart) / 2)
+    start = Objective(criterion, space)(space.within_bounds(space.point(space.given) + apart))
+    return replace(space, given=space.theta(start.point)) if np.isfinite(start.value) else space
+
+
+def measured_again(objective: Objective) -> Space:
+    """At the given point, which is a maximum."""
+    criterion, old = objective.criterion, objective.space
+    if not old.measured.any():
+        return old
+    return _confirmed(Objective(criterion, measured_at(criterion, old, old.given)), old)
+
+
+def _without_types(space: Space, labels: TypeLabels) -> Space:
+    if not space.mixture:
+        return space
+    point, walls = space.point(space.given), space.walls
+    shares = np.char.startswith(space.free_names, "share[") & space.about_types
+    held = shares | walls.only(walls.exact).involved
+    return replace(
+        space,
+        lower=np.where(held, point, space.lower),
+        upper=np.where(held, point, space.upper),
+        walls=walls.only(~walls.exact).joined(labels.ties()),
+    )
+
+
+def _ruler_in(space: Space, other: Space) -> Square:
+    """The other's ruler, for this space's points."""
+    return other.ruler * np.outer(space.scale / other.scale, space.scale / other.scale)
+
+
+def _agree(old: Space, new: Space) -> bool:
+    squares = scipy.linalg.eigvalsh(_ruler_in(new, old), new.ruler)
+    return bool(squares[0] > AGREEING**-2 and squares[-1] < AGREEING**2)
+
+
+def _confirmed(objective: Objective, old: Space) -> Space:
+    """Scores also vanish where a parameter runs off. So a unit that has grown far longer stands
+    only if the objective is quadratic that way; otherwise the old one does."""
+    space = objective.space
+    squares, axes = scipy.linalg.eigh(_ruler_in(space, old), space.ruler)
+    grown = np.flatnonzero(squares > AGREEING**2)
+    if not len(grown):
+        return space
+    at, ruler = objective(space.point(space.given)), space.ruler
+    information = objective.score_information(at.point)
+    for axis, square in zip(axes.T[grown], squares[grown], strict=True):
+        curvature = axis @ information @ axis
+        if not (curvature > 0 and objective.curves_evenly(at, axis, curvature, within=1000)):
+            ruler = ruler + (min(square, 1e10) - 1) * np.outer(
+                space.ruler @ axis, space.ruler @ axis
+            )
+    return replace(space, ruler=ruler)
