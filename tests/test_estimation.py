@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import log_expit
 
 from dpsjax import Parameter, Problem, Types
-from dpsjax.optimise import ascent, estimate
+from dpsjax.optimise import ascent, estimate, multistart
 from dpsjax.optimise.convergence import judge
 from dpsjax.runtime.compiler import on_cpu
 from tests import logit
@@ -67,6 +67,8 @@ def test_few_clusters_are_warned_of():
 def test_every_optimiser_reaches_a_bounded_maximum_unaided(optimizer, monkeypatch):
     # Newton steps would hide a broken optimiser.
     monkeypatch.setattr(estimate, "finish", lambda objective, at, _: judge(objective, at))
+    monkeypatch.setattr(multistart, "maximise", lambda _, at: at)
+    monkeypatch.setattr(estimate, "piloted", lambda objective: objective.space)
     fit = fitted(optimizer=optimizer, starts=1, bounds={"b": (None, 0.4)})
     expected = fitted(fixed={"b": 0.4}, starts=1)
     assert_allclose(fit.params["b"], 0.4, rtol=1e-14)

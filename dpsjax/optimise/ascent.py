@@ -19,7 +19,7 @@ PULL = 0.3  # how far each step moves the curvature back to the scores' outer pr
 SMALLEST_RADIUS = 1e-10
 
 
-def maximise(objective: Objective, at: Evaluation, tolerance: float = ROUGHLY) -> Evaluation:
+def maximise(objective: Objective, at: Evaluation, tolerance: float = ROUGHLY, reach: float = np.inf) -> Evaluation:
     """Scoring with secant corrections, in a trust region.
 
     The scores' outer product is good far from a maximum, but only linearly convergent, and wrong
@@ -33,7 +33,7 @@ def maximise(objective: Objective, at: Evaluation, tolerance: float = ROUGHLY) -
             rough_information(objective, now) if _has_lanes(now) or steps % interval == 0 else None
         )
 
-    return ascend(objective, at, rough_information(objective, at), tolerance, guide)
+    return ascend(objective, at, rough_information(objective, at), tolerance, guide, reach)
 
 
 def _has_lanes(at: Evaluation) -> bool:
@@ -53,9 +53,13 @@ def ascend(
     curvature: Square,
     tolerance: float,
     guide: Callable[[Evaluation, int], Square | None] = lambda *_: None,
+    reach: float = np.inf,
 ) -> Evaluation:
-    """`guide(evaluation, steps taken)` may give a fresh estimate of the curvature, to blend in."""
-    radius, heights = 1.0, [at.value]
+    """`guide(evaluation, steps taken)` may give a fresh estimate of the curvature, to blend in.
+
+    It also stops once it has gone further than `reach`.
+    """
+    radius, heights, start = 1.0, [at.value], at.point
     for _ in range(MOST_STEPS):
         step = best_step(objective.space, at, curvature, radius)
         stalled = step.gain < EXACTLY and step.length > 0.9 * radius
@@ -63,6 +67,8 @@ def ascend(
             break
         lately = at.value - heights[-PATIENCE] if len(heights) > PATIENCE else np.inf
         if lately < PATIENCE * max(tolerance, CONVERGED):
+            break
+        if objective.space.length(at.point - start) > reach:
             break
         trial = objective(step.end)
         move, change = trial.point - at.point, at.gradient - trial.gradient

@@ -77,4 +77,4 @@ def _follow_ridges(objective: Objective, at: Evaluation) -> Evaluation:
     slopes = logs.slopes(at.point)
     curvature = rough_information(objective, at) * np.outer(slopes, slopes)
     end = ascend(logs, logs.of(at), curvature, CONVERGED)
-    return objective(logs.plain(end.point))
+    return max(objective(logs.plain(end.point)), at, key=lambda each: each.value)

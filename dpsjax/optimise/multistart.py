@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dpsjax.optimise.ascent import maximise
 from dpsjax.optimise.checkpoint import Checkpoint
 from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.space import Point
@@ -41,8 +42,8 @@ class Multistart:
                 kept.keep(left[number], end)
             self._count(end)
 
-        maximise = functools.partial(_from_point, self.optimizer, objective)
-        ends = iter(self.workers.map(maximise, left, finished))
+        climb = functools.partial(_from_point, self.optimizer, objective)
+        ends = iter(self.workers.map(climb, left, finished))
         return [end or next(ends) for end in recalled]
 
     def _count(self, end: Evaluation) -> None:
@@ -59,5 +60,7 @@ def _from_point(optimizer: str, objective: Objective, point: Point) -> Evaluatio
     if not np.isfinite(at.value):
         return at
     end = importlib.import_module(f"{__package__}.{MODULES[optimizer]}").maximise(objective, at)
+    if optimizer != "newton":  # L-BFGS can stall on a wall or a ridge, which is no further maximum
+        end = maximise(objective, end)
     ordered = TypeLabels(objective.criterion.model, objective.space).in_order(end.point)
     return end if np.array_equal(ordered, end.point) else objective(ordered)

@@ -8,7 +8,7 @@ import numpy as np
 from dpsjax.optimise.criterion import Criterion, Curvature
 from dpsjax.optimise.space import Point, Space, Square
 from dpsjax.optimise.validity import made_valid
-from dpsjax.optimise.walls import Walls
+from dpsjax.optimise.walls import Walls, along
 
 # Scales from the start. Much further out, differences of values are rounding, and a search that
 # exploits it reports a likelihood that is not there.
@@ -48,10 +48,20 @@ class Objective:
             finite = False
         return Evaluation(point, float(value) if finite else -np.inf, own, gradient, scores, edges)
 
+    def anywhere(self, point: Point) -> Evaluation:
+        """With no limit on the distance from the start, for when the scales are in doubt."""
+        return Objective(self.criterion, replace(self.space, given=self.space.theta(point)))(point)
+
     def touched(self, at: Evaluation) -> Walls:
         """Every bound, constraint and edge that the point lies on. The edges come last."""
         around = self.space.bounded_only_at(at.point)
         return around.box.joined(around.walls).joined(at.edges)
+
+    def slope(self, at: Evaluation) -> Point:
+        """The gradient, less what presses on a bound, constraint or edge."""
+        walls = self.touched(at)
+        basis = along(walls.normals[walls.holding(at.gradient)])
+        return basis @ (at.gradient @ basis)
 
     def edge_forces(self, at: Evaluation) -> np.ndarray:
         walls = self.touched(at)
@@ -65,9 +75,7 @@ class Objective:
         step, ratios = 0.1 * direction / np.sqrt(curvature), []
         for move in step, -step:
             if self.space.allows(at.point + move):
-                # With no limit on distance, since the scales are what is in doubt.
-                space = replace(self.space, given=self.space.theta(at.point + move))
-                there = Objective(self.criterion, space)(at.point + move)
+                there = self.anywhere(at.point + move)
                 ratios.append((at.value + at.gradient @ move - there.value) / (0.1**2 / 2))
         return bool(ratios) and 1 / within < min(ratios) <= max(ratios) < min(
             within, 2 * min(ratios)

@@ -6,12 +6,12 @@ import numpy as np
 import scipy.linalg
 
 from dpsjax.optimise.ascent import maximise
-from dpsjax.optimise.objective import Objective
+from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.space import Space, Square, measured_at
 from dpsjax.optimise.type_labels import TypeLabels
 
 NEAR_ENOUGH = 0.5  # the gain at which it stops: before anything has run off, and its scores vanish
-MOST_ROUNDS = 12
+MOST_ROUNDS, MOST_STRIDES = 20, 40
 AGREEING = 5  # the factor within which two rulers give every step the same length
 FAR = 10  # scales
 
@@ -28,12 +28,13 @@ def piloted(objective: Objective) -> Space:
         start = tied(space.point(space.given))
         if not np.isfinite(start.value):
             break
-        end = maximise(tied, start, NEAR_ENOUGH)
+        end = maximise(tied, start, NEAR_ENOUGH, reach=FAR)
+        near = space.length(end.point - start.point) < FAR
+        end = end if near else _in_strides(tied, end)
         if end.value <= height:
             break
         theta, before = space.theta(end.point), space
         space = replace(measured_at(criterion, before, theta), given=theta)
-        near = before.length(end.point - start.point) < FAR
         if near and _agree(before, space):
             space = space if before is not first else first
             break
@@ -56,6 +57,22 @@ def measured_again(objective: Objective) -> Space:
     if not old.measured.any():
         return old
     return _confirmed(Objective(criterion, measured_at(criterion, old, old.given)), old)
+
+
+def _in_strides(objective: Objective, at: Evaluation) -> Evaluation:
+    """Each parameter in turn, by ever longer steps while they gain.
+
+    Far from a maximum some scales are too small by many powers of ten. A trust region that grew
+    to suit them would fling the other parameters away.
+    """
+    for direction in objective.space.basis.T:
+        stride = direction * np.sign(at.gradient @ direction)
+        for power in range(MOST_STRIDES):
+            trial = objective.anywhere(objective.space.within_bounds(at.point + 3.0**power * stride))
+            if not trial.value > at.value + NEAR_ENOUGH:
+                break
+            at = trial
+    return at
 
 
 def _without_types(space: Space, labels: TypeLabels) -> Space:

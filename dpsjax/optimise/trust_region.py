@@ -73,7 +73,7 @@ def _among_walls(
     def crossed(move: Point) -> np.ndarray:
         return ~held & (touched.normals @ move < -ROUNDING * np.abs(move).max())
 
-    held = touched.exact | (touched.forces(gradient) > 0)
+    held = touched.holding(gradient)
     basis = along(touched.normals[held])
     found = [spanned_by(basis)]
     if crossed(found[0][0]).any():

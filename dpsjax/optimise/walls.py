@@ -88,6 +88,9 @@ class Walls(NamedTuple):
             forces[~self.exact] = nnls(matrix, -gradient @ basis, maxiter=30 * len(forces))[0]
         return forces
 
+    def holding(self, gradient: np.ndarray) -> np.ndarray:
+        return self.exact | (self.forces(gradient) > 0)
+
 
 def along(normals: Normals) -> Float[np.ndarray, "free direction"]:
     """An orthonormal basis of the moves that stay on these walls.

@@ -18,7 +18,7 @@ def maximise(objective: Objective, at: Evaluation) -> Evaluation:
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         found = objective(np.asarray(point))
-        return -found.value / people, -found.gradient / people
+        return -found.value / people, -objective.slope(found) / people if np.isfinite(found.value) else 0 * point
 
     solver = jaxopt.ScipyBoundedMinimize(
         fun=loss,

@@ -5,7 +5,6 @@ import numpy as np
 import optax
 
 from dpsjax.optimise.objective import Evaluation, Objective
-from dpsjax.optimise.trust_region import held_by_bounds
 
 MOST_STEPS, MOST_HALVINGS, SMALLEST_GAIN = 2000, 40, 1e-6
 
@@ -14,9 +13,9 @@ _direction = jax.jit(_LBFGS.update)
 
 
 def maximise(objective: Objective, at: Evaluation) -> Evaluation:
-    space, memory, fresh = objective.space, _LBFGS.init(at.point), True
+    memory, fresh = _LBFGS.init(at.point), True
     for _ in range(MOST_STEPS):
-        slope = np.where(held_by_bounds(space, at.point, at.gradient), 0, at.gradient)
+        slope = objective.slope(at)
         descent, memory = _direction(-slope, memory, at.point)
         before, at = at, _line_search(objective, at, -np.asarray(descent) * (slope != 0))
         if at.value - before.value >= SMALLEST_GAIN:
