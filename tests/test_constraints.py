@@ -47,7 +47,9 @@ def steps(model, counts):
     counts = np.atleast_2d(counts)
     pairs = np.indices(counts.shape).reshape(2, -1).T.repeat(counts.ravel(), axis=0)
     row = np.arange(pairs.size)
-    frame = pd.DataFrame({"who": row // 2, "period": row % 2, "at": pairs.ravel(), "y": row % 3 % 2})
+    frame = pd.DataFrame(
+        {"who": row // 2, "period": row % 2, "at": pairs.ravel(), "y": row % 3 % 2}
+    )
     return Problem(model, frame, choice="y", person="who", moves="score", errors="hessian")
 
 
@@ -189,8 +191,12 @@ def test_an_order_changes_nothing_unless_it_binds(optimizer):
 def test_constraints_on_types():
     """Two kinds of people draw six grades each, and one kind never draws the last."""
     generator, kind = np.random.default_rng(0), (np.arange(300) % 3 == 0).repeat(6)
-    grade = np.where(kind, generator.choice(2, 1800), generator.choice(3, 1800, p=[0.02, 0.03, 0.95]))
-    frame = pd.DataFrame({"who": np.arange(1800) // 6, "period": np.arange(1800) % 6, "x": 0, "z": 0})
+    grade = np.where(
+        kind, generator.choice(2, 1800), generator.choice(3, 1800, p=[0.02, 0.03, 0.95])
+    )
+    frame = pd.DataFrame(
+        {"who": np.arange(1800) // 6, "period": np.arange(1800) % 6, "x": 0, "z": 0}
+    )
     frame = frame.assign(grade=grade, y=np.arange(1800) % 2)
 
     def graded(s, p):
@@ -202,7 +208,10 @@ def test_constraints_on_types():
             periods=range(6),
             utility=lambda s, p: {"no": 0.0, "yes": p["a"]},
             outcomes={"grade": graded},
-            parameters={"a": Parameter(), **dict.fromkeys(NAMES[:3], Parameter(1 / 3, by_type=True))},
+            parameters={
+                "a": Parameter(),
+                **dict.fromkeys(NAMES[:3], Parameter(1 / 3, by_type=True)),
+            },
             types=Types(2),
             constraints=[SumToOne(*NAMES[:3]), order],
         )

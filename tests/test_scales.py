@@ -66,9 +66,8 @@ def test_true_faults_are_named_whatever_the_zero(zero):
     shifted = FRAME.assign(x=FRAME.x + zero)
     separated = fitted(shifted.assign(y=FRAME.y.where(FRAME.z == 0, 1)))
     assert separated.flags == {"c": "runs off"}
-    _, information, scores = logit.textbook(FRAME.query("z == 0"))
-    errors = logit.sandwich(information[:2, :2], scores[:, :2].T @ scores[:, :2])
-    assert_allclose(separated.std_errors["b"], errors[1], rtol=1e-3)
+    rest = fitted(FRAME.query("z == 0"), fixed={"c": 0})
+    assert_allclose(separated.std_errors["b"], rest.std_errors["b"], rtol=1e-3)
     age_and_cohort = fitted(shifted.assign(z=30 - FRAME.x))
     assert age_and_cohort.flags == dict.fromkeys("abc", "not identified")
     assert fitted(shifted.assign(y=(FRAME.x > 0) * 1)).flags["b"] == "runs off"

@@ -19,7 +19,9 @@ PULL = 0.3  # how far each step moves the curvature back to the scores' outer pr
 SMALLEST_RADIUS = 1e-10
 
 
-def maximise(objective: Objective, at: Evaluation, tolerance: float = ROUGHLY, reach: float = np.inf) -> Evaluation:
+def maximise(
+    objective: Objective, at: Evaluation, tolerance: float = ROUGHLY, reach: float = np.inf
+) -> Evaluation:
     """Scoring with secant corrections, in a trust region.
 
     The scores' outer product is good far from a maximum, but only linearly convergent, and wrong

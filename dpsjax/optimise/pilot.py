@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from dpsjax.optimise.ascent import maximise
+from dpsjax.optimise.criterion import Criterion, Theta
 from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.space import Space, Square, measured_at
 from dpsjax.optimise.type_labels import TypeLabels
@@ -51,12 +52,12 @@ def piloted(objective: Objective) -> Space:
     return replace(space, given=space.theta(start.point)) if np.isfinite(start.value) else space
 
 
-def measured_again(objective: Objective) -> Space:
-    """At the given point, which is a maximum."""
-    criterion, old = objective.criterion, objective.space
-    if not old.measured.any():
-        return old
-    return _confirmed(Objective(criterion, measured_at(criterion, old, old.given)), old)
+def measured_again(criterion: Criterion, space: Space, maximum: Theta) -> Space:
+    """For refits and profiles, which start at a fit's maximum."""
+    space = replace(space, given=maximum)
+    if not space.measured.any():
+        return space
+    return _confirmed(Objective(criterion, measured_at(criterion, space, maximum)), space)
 
 
 def _in_strides(objective: Objective, at: Evaluation) -> Evaluation:
@@ -68,7 +69,9 @@ def _in_strides(objective: Objective, at: Evaluation) -> Evaluation:
     for direction in objective.space.basis.T:
         stride = direction * np.sign(at.gradient @ direction)
         for power in range(MOST_STRIDES):
-            trial = objective.anywhere(objective.space.within_bounds(at.point + 3.0**power * stride))
+            trial = objective.anywhere(
+                objective.space.within_bounds(at.point + 3.0**power * stride)
+            )
             if not trial.value > at.value + NEAR_ENOUGH:
                 break
             at = trial

@@ -16,6 +16,7 @@ from dpsjax.runtime.streams import stream
 Point = Float[np.ndarray, " free"]
 Square = Float[np.ndarray, "free free"]
 
+WIDER = 3
 INWARD = 0.1  # the part of the way back to the given start, which takes a draw off the walls
 
 
@@ -122,6 +123,9 @@ class Space:
             draw = stream(seed, "starts", number).standard_normal(len(point))
             # A mixture's maxima differ most in their types, and wild utilities only slow a search.
             draw *= np.where(self.about_types, 1, 0.25) if self.about_types.any() else 1
+            if self.mixture and number % 2:  # kinds of people that start close tend to merge
+                apart = self.about_types if self.about_types.any() else True
+                draw *= np.where(self.measured & apart, WIDER, 1)
             point = point + np.linalg.solve(np.linalg.cholesky(self.ruler).T, draw)
         reflected = self.within_bounds(2 * self.within_bounds(point) - point)
         return reflected + INWARD * self.walls.involved * (given - reflected)

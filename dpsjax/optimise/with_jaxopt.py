@@ -18,7 +18,9 @@ def maximise(objective: Objective, at: Evaluation) -> Evaluation:
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         found = objective(np.asarray(point))
-        return -found.value / people, -objective.slope(found) / people if np.isfinite(found.value) else 0 * point
+        return -found.value / people, -objective.slope(found) / people if np.isfinite(
+            found.value
+        ) else 0 * point
 
     solver = jaxopt.ScipyBoundedMinimize(
         fun=loss,
