@@ -74,13 +74,14 @@ def test_a_mixture_with_no_prior_does_not_just_run_off(types, monkeypatch):
 
 
 def test_a_rival_between_two_maxima_is_listed():
-    tops = np.array([[3, 3, 1], [-3, -1, 3], [0, 1, 2]])
+    tops = np.array([[3, 0, 2], [0, 0, 2], [-3, 0, 2]])
 
     def height(theta):
-        wide = np.log(np.e * hill(theta, tops[0], 0.5) + hill(theta, tops[1], 0.5) + 1e-300)
-        return wide + 27 * hill(theta, tops[2], 0.02)
+        wide = np.log(np.e * hill(theta, tops[0], 0.5) + hill(theta, tops[2], 0.5) + 1e-300)
+        return wide + 17.2 * hill(theta, tops[1], 0.02)
 
-    assert_allclose(searched(logit.model(parameters=UNIT), height), tops, atol=0.05)
+    model = logit.model(parameters=UNIT | {"a": Parameter(-0.2, scale=1)})
+    assert_allclose(searched(model, height), tops, atol=0.05)
 
 
 def squared(**b):

@@ -60,6 +60,7 @@ class Estimate:
     estimator: str = "likelihood"
     bounds: dict[str, Any] = field(default_factory=dict)  # those given beside the declared ones
     quantity_errors: dict[str, float | None] = field(default_factory=dict)
+    free_parameters: int | None = None  # less one for each declared sum
 
 
 def _coarse(objective: Objective) -> Objective | None:
@@ -166,4 +167,5 @@ def estimate(
         seed=settings.seed,
         estimator=settings.estimator,
         bounds=settings.bounds,
+        free_parameters=space.basis.shape[1],
     )

@@ -121,14 +121,15 @@ def _running_off(
         for side in move, -move:
             ends = (at.point + side / 2**halvings for halvings in range(30))
             end = next(filter(space.allows, ends), at.point)
-            found.append(objective(end).value < at.value - NOTABLE)
+            found.append(objective.anywhere(end).value < at.value - NOTABLE)
         return found
 
     spread = flat.T @ flat * FLAT  # times the ruler, it projects a move on the flat directions
-    endless = sum(falls(spread @ space.ruler @ travelled)) == 1
+    endless = any(sum(falls(spread @ space.ruler @ x)) == 1 for x in (travelled, at.point))
     for own in np.flatnonzero(suspects & (np.diag(spread) > 0)):
         back = max(abs(travelled[own]), abs(at.point[own]))  # to its start, or to zero
-        sides = sum(falls(spread[own] / spread[own, own] * back))
+        move = spread[own] / spread[own, own] * back
+        sides = sum(falls(move)) or sum(falls(FAR * move))
         far = abs(travelled[own]) > FAR * np.sqrt(spread[own, own])
         running[own] = sides == 1 or (sides == 2 and (far or endless))
     return running

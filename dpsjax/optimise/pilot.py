@@ -14,6 +14,7 @@ from dpsjax.optimise.type_labels import TypeLabels
 NEAR_ENOUGH = 0.5  # the gain at which it stops: before anything has run off, and its scores vanish
 MOST_ROUNDS, MOST_STRIDES = 20, 40
 AGREEING = 5  # the factor within which two rulers give every step the same length
+NO_SCORES = 1e-6
 FAR = 10  # scales
 
 
@@ -35,7 +36,7 @@ def piloted(objective: Objective) -> Space:
         if end.value <= height:
             break
         theta, before = space.theta(end.point), space
-        space = replace(measured_at(criterion, before, theta), given=theta)
+        space = replace(measured_at(criterion, first, theta), given=theta)
         if near and _agree(before, space):
             space = space if before is not first else first
             break
@@ -114,7 +115,9 @@ def _confirmed(objective: Objective, old: Space) -> Space:
     information = objective.score_information(at.point)
     for axis, square in zip(axes.T[grown], squares[grown], strict=True):
         curvature = axis @ information @ axis
-        if not (curvature > 0 and objective.curves_evenly(at, axis, curvature, within=1000)):
+        if curvature < NO_SCORES * np.diag(information).max():  # as between types that are alike
+            continue
+        if not objective.curves_evenly(at, axis, curvature, within=1000):
             ruler = ruler + (min(square, 1e10) - 1) * np.outer(
                 space.ruler @ axis, space.ruler @ axis
             )
