@@ -17,8 +17,8 @@ def show(label, fit):
     runaways = sum(flag == "runs off" for flag in fit.flags.values())
     print(
         f"{label}: log-likelihood {fit.loglik:.4f}, mean effect {fit.mean_effect:.7f}, reached by "
-        f"{fit.optima[0].starts} of {starts} starts, converged {fit.converged}, {runaways} run off; "
-        f"next best {', '.join(f'{each.objective:.1f}' for each in fit.optima[1:3])}",
+        f"{fit.optima[0].starts} of {starts} starts, converged {fit.converged}, "
+        f"{runaways} run off; next best {', '.join(f'{each.objective:.1f}' for each in fit.optima[1:3])}",
         flush=True,
     )
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from dpsjax import Model, Parameter
+
+OPTIMIZERS = ["newton", *(pytest.param(x, marks=pytest.mark.slow) for x in ("optax", "jaxopt"))]
 
 
 def utility(s, p):

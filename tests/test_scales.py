@@ -25,7 +25,7 @@ def assert_same_but_for(fit, expected, intercepts):
     pd.testing.assert_frame_equal(*tables, rtol=1e-3)
 
 
-@pytest.mark.parametrize("optimizer", ["newton", "optax", "jaxopt"])
+@pytest.mark.parametrize("optimizer", logit.OPTIMIZERS)
 @pytest.mark.parametrize("scale", [None, 1])
 def test_birth_years_give_the_textbook_logit(scale, optimizer):
     coefficients, information, scores = logit.textbook(FRAME)
@@ -46,6 +46,7 @@ def test_a_quadratic_in_birth_years():
     assert_allclose(shifted.std_errors["c"], plain.std_errors["c"], rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_birth_years_beside_types_and_in_their_shares():
     generator, count = np.random.default_rng(2), 400
     who = np.arange(count).repeat(6)
@@ -98,6 +99,7 @@ def test_a_normal_outcome_far_from_its_start(mean, sd):
     assert_allclose(list(fit.std_errors.values())[1:], errors, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_outcomes_far_from_its_start():
     frame = scored(100, 5)
     frame["score"] += 60 * (np.arange(len(frame)) % 3 == 0)
@@ -122,6 +124,7 @@ def test_utilities_in_dollars(dollars):
     assert_allclose(fit.covariance / dollars**2, plain.covariance, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_poor_start_does_not_turn_a_flat_direction_into_a_runaway():
     model = scores_model(
         outcomes={"score": lambda s, p: {"yes": Normal(p["mean"] + p["more"], p["sd"])}},
