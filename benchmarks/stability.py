@@ -15,10 +15,11 @@ from benchmarks import progresa
 def show(label, fit):
     starts = sum(each.starts for each in fit.optima)
     runaways = sum(flag == "runs off" for flag in fit.flags.values())
+    rivals = ", ".join(f"{each.objective:.1f}" for each in fit.optima[1:3])
     print(
         f"{label}: log-likelihood {fit.loglik:.4f}, mean effect {fit.mean_effect:.7f}, reached by "
         f"{fit.optima[0].starts} of {starts} starts, converged {fit.converged}, "
-        f"{runaways} run off; next best {', '.join(f'{each.objective:.1f}' for each in fit.optima[1:3])}",
+        f"{runaways} run off; next best {rivals}",
         flush=True,
     )
 

@@ -102,7 +102,9 @@ def _constrained(table: pd.DataFrame, relations: list[Relation], chosen: set[str
         table.loc[group, "lower"] = table.loc[group, "lower"].clip(lower=0)
         table.loc[group, "upper"] = table.loc[group, "upper"].clip(upper=1)
         table.loc[group, "scale"] = table.loc[group, "scale"].fillna(PROBABILITY_SCALE)
-    if not all(each.holds(table["start"].to_dict()) for each in relations):
+    if not all(
+        each.holds(dict(zip(table.index, table["start"], strict=True))) for each in relations
+    ):
         table["start"] = _obeying(table, relations, chosen)
     for group in sums:
         held = table.loc[group, "fixed"]
