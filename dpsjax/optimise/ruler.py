@@ -42,7 +42,7 @@ def scales_and_ruler(
     if sloped.any():
         block = np.ix_(sloped, sloped)
         values, vectors = np.linalg.eigh(information[block] / np.outer(size, size)[block])
-        correlation[block] = (vectors * np.where(values > COLLINEAR, values, 1)) @ vectors.T
+        correlation[block] = (vectors * _without_zeros(values, vectors)) @ vectors.T
 
     # The mean over the types of the squared change in that type's parameters.
     typed, count = members.sum(axis=1)[owner] > 1, model.types.count
@@ -50,3 +50,14 @@ def scales_and_ruler(
     ruler = correlation[np.ix_(owner, owner)] * (concerns.T @ concerns) / count
     stretch = np.where(typed, np.sqrt(count), 1)
     return scale[owner] * stretch, ruler * np.outer(stretch, stretch)
+
+
+def _without_zeros(values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """A unit along a direction with no slope moves each parameter in it as far as other units do.
+
+    With age, birth year and an intercept, the intercept would otherwise hide the part that age has.
+    """
+    null = values <= COLLINEAR
+    part, usual = (vectors[:, null] ** 2).sum(axis=1), vectors[:, ~null] ** 2 @ (1 / values[~null])
+    involved = (part > 1e-12) & (usual > 0)
+    return np.where(null, max((part[involved] / usual[involved]).min(initial=1), 1e-9), values)
