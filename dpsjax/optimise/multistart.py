@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dpsjax.optimise.ascent import maximise
 from dpsjax.optimise.checkpoint import Checkpoint
 from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.space import Point
@@ -16,6 +17,7 @@ from dpsjax.runtime.threads import parallel_map
 from dpsjax.runtime.workers import Workers
 
 Progress = Callable[[int, int], None]  # those finished, and the most that there will be
+MOST_RETREATS = 6
 MODULES = {"newton": "ascent", "optax": "with_optax", "jaxopt": "with_jaxopt"}
 
 
@@ -40,8 +42,8 @@ class Multistart:
                 kept.keep(left[number], end)
             self._count(end)
 
-        maximise = functools.partial(_from_point, self.optimizer, objective)
-        ends = iter(self.workers.map(maximise, left, finished))
+        climb = functools.partial(_from_point, self.optimizer, objective)
+        ends = iter(self.workers.map(climb, left, finished))
         return [end or next(ends) for end in recalled]
 
     def _count(self, end: Evaluation) -> None:
@@ -51,9 +53,14 @@ class Multistart:
 
 
 def _from_point(optimizer: str, objective: Objective, point: Point) -> Evaluation:
-    at = objective(point)
+    at, given = objective(point), objective.space.point(objective.space.given)
+    for _ in range(MOST_RETREATS):  # a draw may make something that was seen impossible
+        if not np.isfinite(at.value):
+            at = objective(point := (point + given) / 2)
     if not np.isfinite(at.value):
         return at
     end = importlib.import_module(f"{__package__}.{MODULES[optimizer]}").maximise(objective, at)
+    if optimizer != "newton":  # L-BFGS can stall on a wall or a ridge, which is no further maximum
+        end = maximise(objective, end)
     ordered = TypeLabels(objective.criterion.model, objective.space).in_order(end.point)
     return end if np.array_equal(ordered, end.point) else objective(ordered)
