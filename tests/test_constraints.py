@@ -245,3 +245,25 @@ def test_constraints_on_types():
 def test_unsound_declarations_are_refused(declare, message):
     with pytest.raises(InputError, match=message):
         declare()
+
+
+def test_values_that_break_a_constraint_are_refused():
+    fit = steps(declared(), (50, 30, 15, 5)).fit(starts=1)
+    with pytest.raises(InputError, match=r"q0 = 0.6, .* break SumToOne"):
+        dpsjax.solve(fit.model, fit.params | {"q0": 0.6})
+    with pytest.raises(InputError, match="break SumToOne"):
+        fit.counterfactual(params={"q0": 0.6})
+
+
+def test_draws_and_profiles_keep_the_sum():
+    problem = steps(declared(), (0, 70, 0, 30))
+    fit = problem.fit(starts=1)
+    assert fit.estimate.free_parameters == 4
+    drawn = dpsjax.bootstrap(problem, fit, draws=5)
+    shares = [drawn.counts(n)[:140].sum() / 200 for n in range(5)]
+    assert_allclose(drawn.draws[NAMES], [[0, x, 0, 1 - x] for x in shares], atol=1e-4)
+    drop = 1.959964**2 / 2
+    ends = np.array(dpsjax.profile_interval(problem, fit, "q1"))
+    assert_allclose(70 * np.log(0.7 / ends) + 30 * np.log(0.3 / (1 - ends)), drop, rtol=1e-3)
+    expected = 0, 1 - np.exp(-drop / 100)
+    assert_allclose(dpsjax.profile_interval(problem, fit, "q0"), expected, atol=1e-4)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from dpsjax import Model, Normal, Parameter, Problem, Types
+from dpsjax import Model, Normal, Parameter, Problem, Types, profile_interval
 from tests import logit
 
 FRAME = logit.people()
@@ -132,3 +132,10 @@ def test_a_poor_start_does_not_turn_a_flat_direction_into_a_runaway():
     )
     fit = fitted(scored(100, 30), model)
     assert fit.converged and fit.flags == dict.fromkeys(["mean", "more"], "not identified")
+
+
+def test_a_poor_start_does_not_bind_a_profile():
+    problem = Problem(scores_model(), scored(5e4, 2e4), choice="y", errors="hessian")
+    fit = problem.fit(starts=1)
+    expected = fit.params["mean"] + np.array([-1.96, 1.96]) * fit.std_errors["mean"]
+    assert_allclose(profile_interval(problem, fit, "mean"), expected, rtol=1e-3)

@@ -248,7 +248,8 @@ def test_probabilities_are_checked_under_other_parameters_and_tables():
     moments = pd.DataFrame(
         {"moment": ["z"], "among": "period == 1", "value": 0.9, "std_error": 0.1}
     )
-    assert "no valid model" in dpsjax.match_moments(model, start, moments).warnings[0]
+    fit = dpsjax.match_moments(model, start, moments)
+    assert 0 <= 1 - fit.params["q"] < 1e-9 and fit.flags == {"q": "on a bound"}
 
 
 def test_an_unavailable_choice_pays_nothing():

@@ -8,6 +8,7 @@ from scipy import sparse
 from dpsjax.optimise.criterion import Criterion, Curvature, Directions, Square, Theta
 from dpsjax.solver.occupancy import Occupancy
 from dpsjax.solver.solver import Solver
+from dpsjax.solver.transitions import Margins
 
 REMEMBERED = 32  # Jacobians, since each start asks for its last one again
 
@@ -35,6 +36,7 @@ class Distance(Criterion):
         self._occupancy = occupancy
         # Not a method: the cache would then hold its owner, and both would outlive the fit.
         of_theta = functools.partial(_misses_and_jacobian, occupancy, sums, whiten, observed)
+        self.margins = Margins.of(solver)
         self._remembered = functools.lru_cache(REMEMBERED)(of_theta)
 
     def jacobian(self, theta: Theta, free: np.ndarray) -> np.ndarray:

@@ -81,10 +81,11 @@ def match_moments(
     observed = columns.numbers(moments, "value")
     distance = Distance(solver, by_history, occupancy, sums, whiten, observed)
     space = parameter_space(distance, chosen.start, chosen.fixed, chosen.bounds, None)
-    spare = len(whiten) - len(space.free_names)
+    free = space.basis.shape[1]
+    spare = len(whiten) - free
     if spare < 0:
         raise InputError(
-            f"{len(whiten)} independent moments cannot give {len(space.free_names)} parameters."
+            f"{len(whiten)} independent moments cannot give {free} parameters."
         )
     nobody = np.split(sums @ occupancy.at(space.given), 2)[1] <= 0
     columns.refuse_rows(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpsjax.model.constraints import Constraint, refuse_unsound
+from dpsjax.model.constraints import Constraint, refuse_broken, refuse_unsound
 from dpsjax.model.parameter import Parameter
 from dpsjax.model.unobserved import Hidden, Types
 from evaluation.errors import InputError, refuse_repeats, suggestion
@@ -184,6 +184,10 @@ class Model:
                 )
             found.update(zip(labels, values, strict=True))
         return found
+
+    def refuse_broken(self, params: Mapping[str, float]) -> None:
+        """Values of every parameter, if they break the constraints."""
+        refuse_broken(self.constraints, {x: self.labels(x) for x in self.parameters}, params)
 
     def in_order(self, params: Mapping[str, Any]) -> list[Any]:
         """The values of `{name: value}`, which must name every parameter and no other.

@@ -9,7 +9,9 @@ from scipy.special import ndtri
 
 from dpsjax.estimators.problem import Problem
 from dpsjax.optimise.ascent import CONVERGED, ascend, maximise, rough_information
+from dpsjax.optimise.convergence import judge
 from dpsjax.optimise.objective import Objective
+from dpsjax.optimise.walls import along
 from dpsjax.resampling.refitting import Refitter
 from dpsjax.results.fit import Fit
 from dpsjax.runtime.blas import one_blas_thread
@@ -37,7 +39,9 @@ def profile_interval(
     if name not in space.free_names:
         raise InputError(f"'{name}' is no free parameter. {suggestion(name, space.free_names)}")
     at, best = space.free_names.index(name), objective(space.point(fit.theta))
-    plain = np.linalg.pinv(objective.curvature(best.point).information + space.precision)[at, at]
+    basis = along(objective.touched(best).normals)
+    information = basis.T @ (judge(objective, best).curvature.information + space.precision) @ basis
+    plain = basis[at] @ np.linalg.pinv(information) @ basis[at]
     error = (fit.std_errors[name] or 0) / space.scale[at]
     drop = ndtri((1 + level) / 2) ** 2 / 2 * (error**2 / plain if error and plain > 0 else 1)
 

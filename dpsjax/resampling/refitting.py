@@ -15,6 +15,7 @@ from dpsjax.optimise.convergence import finish, judge
 from dpsjax.optimise.criterion import Curvature
 from dpsjax.optimise.estimate import Optimum
 from dpsjax.optimise.objective import Evaluation, Objective
+from dpsjax.optimise.pilot import measured_again
 from dpsjax.optimise.space import parameter_space
 from dpsjax.optimise.type_labels import TypeLabels
 from dpsjax.resampling.draws import one_at_a_time
@@ -54,6 +55,10 @@ class Refitter:
         )
         free = np.array([fit.flags.get(name) != "fixed" for name in fit.params])
         self._information = problem.information(fit.params)[np.ix_(free, free)]
+        self._fixed = {name: fit.params[name] for name, x in fit.flags.items() if x == "fixed"}
+        self._settings: tuple = {}, self._fixed, fit.estimate.bounds, fit.optima[0].prior
+        whole = problem._criterion
+        self._space = measured_again(whole, parameter_space(whole, *self._settings), fit.theta)
 
     def __call__(self, copies: np.ndarray) -> Refit:
         """`copies` has how many times each person counts."""

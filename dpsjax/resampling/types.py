@@ -27,7 +27,7 @@ def choose_types(
     for count in counts:
         other = problem.with_model(problem.specification.with_types(count))
         fit = other.fit(**{"first_stage_errors": False, **settings})
-        free = sum(fit.flags.get(name) != "fixed" for name in fit.params)
+        free = fit.estimate.free_parameters or 0
         found[count] = {
             "loglik": fit.loglik,
             "parameters": free,

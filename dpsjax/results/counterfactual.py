@@ -118,6 +118,7 @@ def counterfactual(
     past = np.where(of_shares, theta, list(estimates.values()))  # other shares are other people
     beliefs = data.beliefs.at(past)
     occupancy = Occupancy(solver, data.masses(solver, beliefs), periods)
+    model.refuse_broken(dict(zip(model.parameter_names, theta, strict=True)))
     refuse_bad_transitions(solver, theta, tables)
     masses = occupancy.at(theta)
     if not np.isfinite(masses).all():

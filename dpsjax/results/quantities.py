@@ -6,17 +6,12 @@ import numpy as np
 
 from dpsjax.optimise.estimate import Optimum
 from dpsjax.results.fit import Fit
-from dpsjax.solver.transitions import fault_in_transitions
 
 STEP = 1e-3  # of a parameter's standard error, for a numerical derivative
 
 
 def completed(fit: Fit) -> Fit:
     """With all that its specification adds to the estimates."""
-    solver = fit.data and fit.data.estimated_on
-    if fault := solver and fault_in_transitions(solver, fit.theta):
-        warning = f"The estimates are of no valid model. {fault} Bound those parameters."
-        return replace(fit, estimate=replace(fit.estimate, warnings=[warning, *fit.warnings]))
     fit = with_quantity_errors(with_quantities(fit))
     warnings = fit.warnings + fit.specification.warnings(fit)
     return replace(fit, estimate=replace(fit.estimate, warnings=warnings))

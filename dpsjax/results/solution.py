@@ -54,6 +54,7 @@ def solve(
         data = Data(declared, frame, named)
     values = dict(zip(declared.parameter_names, map(float, declared.in_order(params)), strict=True))
     _refuse_outside_bounds(declared, values)
+    declared.refuse_broken(values)
     return Solution(declared, values, specification, named, data)
 
 
