@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
 
-from dpsjax.layout.probe import Probe
+from dpsjax.layout.probe import BATCH, Probe
 from dpsjax.layout.sample import Sample
 from dpsjax.model.declaration import Model
 from dpsjax.model.primitives import Primitives
@@ -13,7 +15,9 @@ from dpsjax.runtime.precision import in_float64
 from evaluation.errors import InputError
 
 MOST_VALUES = 60_000_000  # nodes times types times choices and branches: a few GiB with a Hessian
+SOLVER_ARRAYS = 20  # that the linear solver adds, with no horizon
 MOST_GLANCED = 4_000_000  # states times branches
+LONG = 200  # steps of the search, after which it is worth compiling a way to run ahead
 
 Edges = tuple[tuple[int, ...], ...]
 
@@ -92,12 +96,19 @@ def _closure(model: Model, probe: Probe, sample: Sample) -> tuple[np.ndarray, ..
         _refuse_too_many(model, probe, len(known))
         met.append(new)
         arrivals.append(probe.arrivals(np.array(probe.decoded(new))))
-        new = np.array(sorted(set(np.unique(arrivals[-1]).tolist()) - known), dtype=np.int64)
-        known.update(new.tolist())
+        new = _newly_known(known, arrivals[-1])
+        if len(met) > LONG and 0 < len(new) < BATCH // 4:
+            new = np.append(new, _newly_known(known, probe.ahead(new, turn=len(met))))
     states, order = np.unique(np.concatenate(met), return_index=True)
     successors = np.searchsorted(states, np.concatenate(arrivals, axis=1)[:, order])
     values = np.array(probe.decoded(states))
     return np.zeros_like(states), values, successors, np.searchsorted(states, sample.state)
+
+
+def _newly_known(known: set[int], states: np.ndarray) -> np.ndarray:
+    new = set(states.ravel().tolist()) - known
+    known |= new
+    return np.sort(np.fromiter(new, np.int64))
 
 
 def _at_a_glance(model: Model, probe: Probe, seen: np.ndarray) -> np.ndarray:
@@ -105,18 +116,17 @@ def _at_a_glance(model: Model, probe: Probe, seen: np.ndarray) -> np.ndarray:
     size = math.prod(map(len, model.states.values()))
     if size * sum(probe.branches) > MOST_GLANCED:
         return seen
-    leads = probe.unchecked_arrivals(np.array(probe.decoded(np.arange(size)))).T.tolist()
-    reached, known = seen.tolist(), {-1, *seen.tolist()}
-    for state in reached:  # it grows meanwhile
-        new = set(leads[state]) - known
-        known |= new
-        reached += new
-    return np.array(reached)
+    leads = probe.unchecked_arrivals(np.array(probe.decoded(np.arange(size))))
+    # The search starts from one further state, which leads to all that were seen.
+    origins = np.append(np.nonzero(leads >= 0)[1], np.full(len(seen), size))
+    moves = origins, np.append(leads[leads >= 0], seen)
+    linked = sparse.csr_array((np.ones(len(origins)), moves), (size + 1, size + 1))
+    return breadth_first_order(linked, size, return_predecessors=False)[1:].astype(np.int64)
 
 
 def _refuse_too_many(model: Model, probe: Probe, nodes: int) -> None:
-    most = MOST_VALUES // (model.types.count * (len(model.choices) + sum(probe.branches)))
-    most = most // (10 if model.stationary else 1)  # its linear solver keeps many vectors
+    arrays = len(model.choices) + sum(probe.branches) + (SOLVER_ARRAYS if model.stationary else 0)
+    most = MOST_VALUES // (model.types.count * arrays)
     if nodes > most:
         whole = math.prod(map(len, model.grids.values()))
         raise InputError(

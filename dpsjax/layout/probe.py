@@ -12,10 +12,12 @@ from dpsjax.model.declaration import Model
 from dpsjax.model.functions import Inputs, example_inputs
 from dpsjax.model.primitives import Primitives
 from dpsjax.runtime.compiler import compiled
+from dpsjax.runtime.streams import stream
 from evaluation.errors import InputError, shortlist
 
 ROUNDING = 1e-9  # in a probability, as in one that is 1 less the others
 BATCH = 1024  # states a call: one shape, so that it compiles once
+WALKERS, STRIDES = 8, 2048
 
 
 def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
@@ -34,6 +36,25 @@ def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
 
     (fault, moves), (terminal_fault, _) = checked(in_period), checked(primitives.terminal_value)
     return moves, fault, terminal_fault
+
+
+def _walks(primitives: Primitives, inputs: Inputs, favourites: Any) -> list[Any]:
+    """Each state variable along some paths: [walker, stride].
+
+    A walker takes its favourite branch, or the next one after it that leads anywhere else.
+    """
+
+    def walk(start: list[Any], favourite: Any) -> Any:
+        def stride(state: list[Any], _: None) -> tuple[list[Any], list[Any]]:
+            leads = primitives.next_states(inputs._replace(state=state))[1]
+            leaves = jnp.array([x != now for x, now in zip(leads, state, strict=True)]).any(axis=0)
+            wait = (jnp.arange(len(leaves)) - favourite) % len(leaves)
+            taken = jnp.where(leaves, wait, len(leaves)).argmin()
+            return [x[taken].astype(jnp.int64) for x in leads], [x[taken] for x in leads]
+
+        return jax.lax.scan(stride, start, length=STRIDES)[1]
+
+    return jax.vmap(walk)(inputs.state, favourites)
 
 
 def _batches(count: int) -> np.ndarray:
@@ -58,7 +79,9 @@ class Probe:
         self._grids = {name: np.asarray(grid) for name, grid in model.states.items()}
         people = sample.covariates
         extremes = np.resize([0, *people.argmin(axis=1), *people.argmax(axis=1)], BATCH)
-        self._inputs = example_inputs(model)._replace(covariates=list(people[:, extremes]))
+        inputs = example_inputs(model)
+        tables = jax.device_put(inputs.tables)  # or every call would copy them
+        self._inputs = inputs._replace(covariates=list(people[:, extremes]), tables=tables)
 
     def arrivals(self, values: np.ndarray) -> np.ndarray:
         """Each next state's position: [branch, node]."""
@@ -91,7 +114,7 @@ class Probe:
                     f"{name} = {following[wrong][0]}, which is off its grid. Widen the grid, or "
                     "cap the move with jnp.minimum."
                 )
-        return self._encoded(next_states, count)
+        return self._encoded(next_states, chances.T.shape)
 
     def unchecked_arrivals(self, values: np.ndarray) -> np.ndarray:
         """The same for states that may never be reached, and negative where off the grid."""
@@ -100,7 +123,17 @@ class Probe:
             run(self._primitives, self._inputs._replace(state=list(values[:, nodes])))[0][0]
             for nodes in _batches(count)
         ]
-        return self._encoded(jax.tree.map(lambda *x: np.concatenate(x)[:count], *batches), count)
+        return self._encoded(jax.tree.map(lambda *x: np.concatenate(x)[:count], *batches))
+
+    def ahead(self, states: np.ndarray, turn: int) -> np.ndarray:
+        """Some that these states lead to, up to many moves on. Each `turn` tries other paths."""
+        generator = stream(0, "walks", turn)
+        starts = [x.astype(np.int64) for x in self.decoded(generator.choice(states, WALKERS))]
+        covariates = [each[0] for each in self._inputs.covariates]
+        inputs = self._inputs._replace(state=starts, covariates=covariates)
+        favourites = np.resize(generator.permutation(sum(self.branches)), WALKERS)
+        paths = self._encoded(jax.device_get(compiled(_walks)(self._primitives, inputs, favourites)))
+        return paths[np.logical_and.accumulate(paths >= 0)]  # until each leaves the grid
 
     def decoded(self, states: np.ndarray) -> list[np.ndarray]:
         """Each state variable's values, from positions in the product of the grids."""
@@ -108,8 +141,8 @@ class Probe:
         positions = np.unravel_index(states, list(map(len, grids))) if grids else ()
         return [grid[position] for grid, position in zip(grids, positions, strict=True)]
 
-    def _encoded(self, next_states: list[np.ndarray], count: int) -> np.ndarray:
-        arrivals = np.zeros((sum(self.branches), count), dtype=np.int64)
+    def _encoded(self, next_states: list[np.ndarray], shape: Any = ()) -> np.ndarray:
+        arrivals = np.zeros(shape, dtype=np.int64)
         for grid, following in zip(self._grids.values(), next_states, strict=True):
             at = _position(grid, following.T)
             arrivals = np.where((at < 0) | (arrivals < 0), -1, arrivals * len(grid) + at)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
@@ -26,13 +27,6 @@ Successors = Int[Array, "edge block item_in_block"]
 def choice_values(choices: Choices, flows: Flows, later: Any) -> ByChoice:
     """Each choice's utility plus what it leads to. The transitions are already discounted."""
     return jax.tree.map(jnp.add, flows.utility, choices.expected(flows.transitions, later))
-
-
-def _stationary_solvers(
-    choices: Choices, flows: Flows, shares: Any, successors: Successors, shape: Any
-) -> Any:
-    single, transitions = choices.under_policy(choices.probabilities(shares), flows.transitions)
-    return stationary.solvers(*single.matrix(transitions, successors[:, 0], shape))
 
 
 class _Block(NamedTuple):
@@ -69,9 +63,16 @@ def _sweep(turn: Callable[[T, _Block], T], carried: T, successors: Successors, f
     return lax.fori_loop(0, count, body, carried)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def solve(choices: Choices, flows: Flows, terminal: Values, successors: Successors) -> Solved:
     """Every item's value, terminal ones first, and the shares of the choices."""
+    return _solve(choices, flows, terminal, successors)[0]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solve(
+    choices: Choices, flows: Flows, terminal: Values, successors: Successors
+) -> tuple[Solved, Any]:
+    """With no horizon it also tells its derivative whether the chain mixes slowly."""
 
     def turn(solved: Solved, block: _Block) -> Solved:
         later = choices.later(solved[0], block.successors)
@@ -84,20 +85,16 @@ def solve(choices: Choices, flows: Flows, terminal: Values, successors: Successo
 
     blank = jnp.zeros((successors[0].size, *terminal.shape[1:]))
     if not len(terminal):
-        values = stationary.fixed_point(
-            bellman,
-            lambda at: _stationary_solvers(choices, flows, at, successors, blank.shape)[0],
-            blank,
-        )
-        return values, bellman(values)[1]
+        values, slow = stationary.fixed_point(choices, flows, successors[:, 0], bellman, blank)
+        return (values, bellman(values)[1]), slow
     unsolved = jnp.concatenate([terminal, blank]), choices.blank_shares(blank)
-    return _sweep(turn, unsolved, successors, forward=False)
+    return _sweep(turn, unsolved, successors, forward=False), None
 
 
-@solve.defjvp
-def _solve_derivative(choices: Choices, primals: tuple, tangents: tuple) -> tuple[Solved, Solved]:
+@_solve.defjvp
+def _solve_derivative(choices: Choices, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     flows, terminal, successors = primals
-    values, shares = solve(choices, *primals)
+    (values, shares), slow = _solve(choices, *primals)
 
     def expected(change: Values) -> ByChoice:
         return choices.expected(flows.transitions, choices.later(change, successors))
@@ -122,14 +119,14 @@ def _solve_derivative(choices: Choices, primals: tuple, tangents: tuple) -> tupl
 
     later = choices.later(values, successors)
     _, direct = jax.jvp(lambda at: choice_values(choices, at, later), (flows,), tangents[:1])
-    solvers = [
+    solvers: Any = [
         functools.partial(_sweep, turn, successors=successors, forward=turn is forward)
         for turn in (backward, forward)
     ]
     if not len(terminal):
         # The linear solve has its own derivative, which needs none of the factorisation's.
         fixed = lax.stop_gradient((flows, shares))
-        solvers = _stationary_solvers(choices, *fixed, successors, values.shape)
+        solvers = stationary.solvers(choices, *fixed, successors[:, 0], values.shape, slow)
     change = lax.custom_linear_solve(
         system,
         jnp.concatenate([tangents[1], choices.average(shares, direct)]),
@@ -138,4 +135,6 @@ def _solve_derivative(choices: Choices, primals: tuple, tangents: tuple) -> tupl
     )
     options = jax.tree.map(jnp.add, direct, expected(change))
     mean = change[len(terminal) :] if len(terminal) else change + change[0]
-    return (values, shares), (change, choices.share_changes(shares, options, mean))
+    changes = change, choices.share_changes(shares, options, mean)
+    no_change = None if slow is None else np.zeros((), jax.dtypes.float0)
+    return ((values, shares), slow), (changes, no_change)

@@ -68,6 +68,9 @@ class Unrolled:
     def from_array(self, array: Float[Array, "choice item type lane"]) -> ByChoice:
         return tuple(array)
 
+    def by_branch(self, transitions: Any) -> Float[Array, "branch item type lane"]:
+        return self.as_array(jax.tree.leaves(transitions))
+
     def later(self, values: Values, successors: Array) -> Any:
         """The value at the end of each edge."""
         return [rows(values, edge.ravel()) for edge in successors]
@@ -156,7 +159,7 @@ class Stacked:
     def as_array(self, by_choice: ByChoice) -> Float[Array, "choice item type lane"]:
         return jnp.swapaxes(by_choice, 0, 1)
 
-    from_array = as_array
+    from_array = by_branch = as_array
 
     def later(self, values: Values, successors: Array) -> Any:
         return rows(values, successors.reshape(len(successors), -1).T)

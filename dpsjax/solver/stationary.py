@@ -3,6 +3,9 @@
 Near a discount factor of 1, values share a huge constant that drowns their differences. So we
 solve W = T(W) - W[0], whose choices are the same and whose system is well conditioned. The values
 themselves are W + W[0] / (1 - discount).
+
+A step's system is dense if states are few. Otherwise BiCGSTAB is many times quicker than the surer
+ways, but fails where the chain mixes slowly. The host then takes over.
 """
 
 import functools
@@ -13,48 +16,82 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
-from jax.scipy.sparse.linalg import bicgstab, gmres
-from jaxtyping import Array, Float, Int
+from jax.scipy.sparse.linalg import bicgstab
+from jaxtyping import Array, Bool, Float, Int
 
+from dpsjax.model.functions import Flows
 from dpsjax.runtime.compiler import on_cpu
+from dpsjax.solver import slow_mixing
+from dpsjax.solver.choices import ByChoice, Choices, Values
+from dpsjax.solver.newton import Progress
 
-Values = Float[Array, "item type lane"]
 Weights = Float[Array, "edge item type lane"]
-Solver = Callable[[Values], Values]
-
-FEW, MOST_DENSE = 250, 1500  # states; beyond the second, the matrix is never formed
-MOST_STEPS, SETTLED = 80, 1e-8
-QUICK_STEPS = 300
-
 Successors = Int[Array, "edge item"]
+Solver = Callable[[Values], Values]
+Slow = Bool[Array, ""]  # whether BiCGSTAB has failed on this chain
+
+MOST_DENSE = 250  # states
+TRIAL_STEPS, PROMISING = 40, 0.05  # BiCGSTAB goes on only if it misses by less after so many steps
+QUICK_STEPS, SOLVED = 300, 1e-11
 
 
-def solvers(weights: Weights, successors: Successors, times: Solver) -> tuple[Solver, Solver]:
-    """For x - M x + x[0] = b and its transpose. M has each weight at its edge's successor, and
-    `times` multiplies by it.
+def fixed_point(
+    choices: Choices,
+    flows: Flows,
+    successors: Successors,
+    bellman: Callable[[Values], tuple[Values, ByChoice]],
+    start: Values,
+) -> tuple[Values, Slow]:
+    """`bellman` gives T(W) and the choices' shares. Values that do not settle are NaN."""
+    count = len(start)
 
-    BiCGSTAB is many times quicker than the surer ways, but fails where the chain mixes slowly.
-    """
-    count = len(weights[0])
-    if count <= FEW:
+    def newton(carried: tuple) -> tuple:
+        values, progress, _ = carried
+        better, shares = bellman(values)
+        weights, times = _matrix(choices, flows, shares, successors, start.shape)
+        residual, slow = better - values[0] - values, False
+        if count <= MOST_DENSE:
+            step = _direct(weights, successors)[0](residual)
+        else:
+            step, slow = _iterated(times, False, residual, TRIAL_STEPS)
+        values = jnp.where(slow, values, values + step)
+        return values, progress.after(residual, step, values), slow
+
+    values, progress, slow = lax.while_loop(
+        lambda x: x[1].goes_on(count) & ~x[2], newton, (start, Progress(), False)
+    )
+    values = jnp.where(progress.unsettled & ~slow, jnp.nan, values)
+    if count <= MOST_DENSE:
+        return values, slow
+
+    def arrays() -> tuple[Array, Array]:
+        return choices.as_array(flows.utility), choices.by_branch(flows.transitions)
+
+    return slow_mixing.fixed_point(slow, choices.edges, successors, arrays, values), slow
+
+
+def solvers(
+    choices: Choices, flows: Flows, shares: ByChoice, successors: Successors, shape: Any, slow: Slow
+) -> tuple[Solver, Solver]:
+    """For x - M x + x[0] = b and its transpose, where M moves people as they choose."""
+    weights, times = _matrix(choices, flows, shares, successors, shape)
+    if shape[0] <= MOST_DENSE:
         return _direct(weights, successors)
 
-    def system(x: Values) -> Values:
-        return x + x[0] - times(x)
+    def solve(transpose: bool, right: Values) -> Values:
+        found, failed = _iterated(times, transpose, right, jnp.where(slow, 0, TRIAL_STEPS))
+        return slow_mixing.solution(failed, transpose, successors, weights, right, found)
 
-    def solve(transpose: int, right: Values) -> Values:
-        apply = (lambda x: jax.linear_transpose(system, right)(x)[0]) if transpose else system
+    return functools.partial(solve, False), functools.partial(solve, True)
 
-        def surely() -> Values:
-            if count <= MOST_DENSE:
-                return _direct(weights, successors)[transpose](right)
-            found, miss = _iterated(gmres, apply, right, restart=40, maxiter=200)
-            return jnp.where(miss < 1e-8, found, jnp.nan)
 
-        found, miss = _iterated(bicgstab, apply, right, maxiter=QUICK_STEPS)
-        return lax.cond(miss < 1e-11, lambda: found, surely)
-
-    return functools.partial(solve, 0), functools.partial(solve, 1)
+def _matrix(
+    choices: Choices, flows: Flows, shares: ByChoice, successors: Successors, shape: Any
+) -> tuple[Weights, Solver]:
+    """M has each weight at its edge's successor. The function multiplies by it."""
+    single, transitions = choices.under_policy(choices.probabilities(shares), flows.transitions)
+    weights, _, times = single.matrix(transitions, successors, shape)
+    return weights, times
 
 
 def _direct(weights: Weights, successors: Successors) -> tuple[Solver, Solver]:
@@ -84,27 +121,24 @@ def _for_each(function: Callable[[Any], Any], given: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
 
 
-def _iterated(method: Any, system: Solver, right: Values, **limits: int) -> tuple[Values, Array]:
-    """The solution, and its largest miss as a share of the right side."""
+def _iterated(times: Solver, transpose: bool, right: Values, trial: Any) -> tuple[Values, Slow]:
     size = jnp.where(right.any(), jnp.abs(right).max(), 1)
-    found = size * method(system, right / size, tol=1e-13, **limits)[0]
-    return found, jnp.abs(system(found) - right).max() / size
+    right = right / size
 
+    def forward(x: Values) -> Values:
+        return x + x[0] - times(x)
 
-def fixed_point(bellman: Callable[[Values], Any], solver_at: Any, start: Values) -> Values:
-    """`bellman` gives T(W) and the choices' shares. Values that do not settle are NaN."""
+    system = (lambda x: jax.linear_transpose(forward, right)(x)[0]) if transpose else forward
 
-    def unsettled(carried: tuple) -> Array:
-        values, step, _ = carried
-        return step > SETTLED * (1 + jnp.abs(values).max())
+    def attempt(carried: tuple) -> tuple:
+        found, _, turn = carried
+        steps = jnp.where(turn == 0, trial, QUICK_STEPS)
+        found = bicgstab(system, right, found, tol=1e-13, maxiter=steps)[0]
+        return found, jnp.abs(system(found) - right).max(), turn + 1
 
-    def newton(carried: tuple) -> tuple:
-        values, _, steps = carried
-        better, shares = bellman(values)
-        step = solver_at(shares)(better - values[0] - values)
-        return values + step, jnp.abs(step).max(), steps + 1
+    def worth_it(carried: tuple) -> Array:
+        _, miss, turn = carried
+        return (turn == 0) | ((turn == 1) & (miss >= SOLVED) & (miss < PROMISING))
 
-    ended = lax.while_loop(
-        lambda x: unsettled(x) & (x[2] < MOST_STEPS), newton, (start, jnp.inf, 0)
-    )
-    return jnp.where(unsettled(ended), jnp.nan, ended[0])
+    found, miss, _ = lax.while_loop(worth_it, attempt, (jnp.zeros_like(right), jnp.inf, 0))
+    return size * found, ~(miss < SOLVED)
