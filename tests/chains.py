@@ -1,8 +1,10 @@
 """Models with no horizon that mix slowly, and their solution by SciPy's sparse solver."""
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -162,3 +164,31 @@ def shortcuts(count):
         return [[(1 - 1e-4, on), (1e-4, far)], [(1.0, far)]]
 
     return Chain(count, moves, lambda x, xp: 0.1 * _waves(x, count, xp))
+
+
+def fleets_rows():
+    return buses(2000).rows().assign(size=lambda rows: 1 + rows.index % 3)
+
+
+def fleets():
+    """The likelihood and gradient of buses of three sizes and two types."""
+
+    def utility(s, p):
+        return {"c0": -p["cost"] * s.size * 0.09 * s.x / 2000, "c1": -p["price"]}
+
+    model = buses(2000).model()
+    parameters = {**model.parameters, "price": Parameter([4, 10], by_type=True)}
+    model = replace(
+        model, utility=utility, parameters=parameters, covariates=["size"], types=dpsjax.Types(2)
+    )
+    params = {"cost": 2.3, "price[1]": 4, "price[2]": 10, "beta": 0.9999, "share[2:const]": 0}
+    problem = dpsjax.Problem(model, fleets_rows(), choice="choice")
+    value, gradient = problem.loglik_and_gradient(params)
+    return value, *gradient.values()
+
+
+if __name__ == "__main__":  # on two virtual devices, which work as a "cpu" or a "gpu" would
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.default_backend = lambda: sys.argv[1]
+    print(*fleets())

@@ -104,9 +104,8 @@ FRAME = panel(30)
 
 
 SOLVERS = {
-    "quick": {"FEW": 0},
-    "gmres, where that fails": {"FEW": 0, "QUICK_STEPS": 1, "MOST_DENSE": 0},
-    "direct, where that fails": {"FEW": 0, "QUICK_STEPS": 1},
+    "quick": {"MOST_DENSE": 0},
+    "on the host, where that fails": {"MOST_DENSE": 0, "TRIAL_STEPS": 1, "QUICK_STEPS": 1},
     "direct": {},
 }
 

@@ -132,7 +132,9 @@ class Probe:
         covariates = [each[0] for each in self._inputs.covariates]
         inputs = self._inputs._replace(state=starts, covariates=covariates)
         favourites = np.resize(generator.permutation(sum(self.branches)), WALKERS)
-        paths = self._encoded(jax.device_get(compiled(_walks)(self._primitives, inputs, favourites)))
+        paths = self._encoded(
+            jax.device_get(compiled(_walks)(self._primitives, inputs, favourites))
+        )
         return paths[np.logical_and.accumulate(paths >= 0)]  # until each leaves the grid
 
     def decoded(self, states: np.ndarray) -> list[np.ndarray]:

@@ -47,7 +47,9 @@ def _copied(function: Callable[..., np.ndarray], shape: tuple[int, ...], arrays:
         ]
         return np.ascontiguousarray(function(*own), np.float64)[..., None].view(np.uint8)
 
-    sent = [lax.bitcast_convert_type(x.astype("u1") if x.dtype == bool else x, "u1") for x in arrays]
+    sent = [
+        lax.bitcast_convert_type(x.astype("u1") if x.dtype == bool else x, "u1") for x in arrays
+    ]
     result = jax.ShapeDtypeStruct((*shape, 8), np.uint8)
     found = jax.pure_callback(of_bytes, result, *sent, vmap_method="sequential")
     return lax.bitcast_convert_type(found, np.float64)

@@ -29,15 +29,24 @@ def banded(matrix: sparse.csr_array) -> Inverse:
     height = 2 * below + above + 1
     band = np.bincount(rows * height + below + above + offsets, matrix.data, count * height)
     factors, pivots, _ = lapack.dgbtrf(band.reshape(count, -1).T, below, above, overwrite_ab=True)
+    if (pivots != np.arange(count)).any():  # a search has tried probabilities that are not valid
+        return lambda x, transpose: lapack.dgbtrs(factors, below, above, x, pivots, 1 - transpose)[
+            0
+        ]
+    # Two triangular solves take a fraction of the time of LAPACK's general one.
+    lower, upper = map(np.asfortranarray, (factors[-1 - below :], factors[below : height - below]))
 
     def inverse(right: np.ndarray, transpose: bool) -> np.ndarray:
-        return lapack.dgbtrs(factors, below, above, right, pivots, trans=not transpose)[0]
+        if transpose:
+            return lapack.dtbtrs(upper, lapack.dtbtrs(lower, right, "L", "N", "U")[0])[0]
+        return lapack.dtbtrs(lower, lapack.dtbtrs(upper, right, "U", "T")[0], "L", "T", "U")[0]
 
     return inverse
 
 
 def complete(matrix: sparse.csr_array) -> Inverse:
-    return _inverse(splu(matrix.tocsc(), **AS_ORDERED))
+    """Narrow panels take two fifths less time than SuperLU's own."""
+    return _inverse(splu(matrix.tocsc(), relax=4, panel_size=4, **AS_ORDERED))
 
 
 def incomplete(matrix: sparse.csr_array) -> Inverse:

@@ -15,10 +15,16 @@ from scipy import sparse
 
 from dpsjax.layout.graph import Edges
 from dpsjax.runtime.host import on_host
-from dpsjax.solver.elimination import Chain, Systems, chain_of
+from dpsjax.solver.elimination import NARROW, Chain, chain_of
 from dpsjax.solver.newton import Progress
+from dpsjax.solver.systems import Systems
 
-ROUGHLY = 1e-5  # the residual left by a Newton step's solve, which the next step corrects
+ROUGHLY = 1e-3  # the residual left by a Newton step's solve, which the next step corrects
+
+
+def is_narrow(successors: Array) -> Array:
+    """Whether its exact factors cost no more than a few iterations."""
+    return on_host(lambda x: np.array(chain_of(x).band <= NARROW, float), (), successors) > 0
 
 
 def fixed_point(
@@ -29,7 +35,12 @@ def fixed_point(
 
 
 def solution(
-    needed: Array, transpose: bool, successors: Array, weights: Array, right: Array, otherwise: Array
+    needed: Array,
+    transpose: bool,
+    successors: Array,
+    weights: Array,
+    right: Array,
+    otherwise: Array,
 ) -> Array:
     """Of x - M x + x[0] = b, or its transpose."""
 

@@ -28,9 +28,10 @@ from dpsjax.solver.newton import Progress
 Weights = Float[Array, "edge item type lane"]
 Successors = Int[Array, "edge item"]
 Solver = Callable[[Values], Values]
-Slow = Bool[Array, ""]  # whether BiCGSTAB has failed on this chain
+Slow = Bool[Array, ""]  # whether BiCGSTAB has failed on this chain, or is not worth trying
 
 MOST_DENSE = 250  # states
+LONG = 20_000  # states, beyond which a CPU factors a narrow band sooner than it tries BiCGSTAB
 TRIAL_STEPS, PROMISING = 40, 0.05  # BiCGSTAB goes on only if it misses by less after so many steps
 QUICK_STEPS, SOLVED = 300, 1e-11
 
@@ -53,12 +54,13 @@ def fixed_point(
         if count <= MOST_DENSE:
             step = _direct(weights, successors)[0](residual)
         else:
-            step, slow = _iterated(times, False, residual, TRIAL_STEPS)
+            step, slow = _iterated(times, False, residual, jnp.array(False))
         values = jnp.where(slow, values, values + step)
         return values, progress.after(residual, step, values), slow
 
+    skipped = count > LONG and on_cpu() and slow_mixing.is_narrow(successors)
     values, progress, slow = lax.while_loop(
-        lambda x: x[1].goes_on(count) & ~x[2], newton, (start, Progress(), False)
+        lambda x: x[1].goes_on(count) & ~x[2], newton, (start, Progress(), skipped)
     )
     values = jnp.where(progress.unsettled & ~slow, jnp.nan, values)
     if count <= MOST_DENSE:
@@ -79,7 +81,7 @@ def solvers(
         return _direct(weights, successors)
 
     def solve(transpose: bool, right: Values) -> Values:
-        found, failed = _iterated(times, transpose, right, jnp.where(slow, 0, TRIAL_STEPS))
+        found, failed = _iterated(times, transpose, right, slow)
         return slow_mixing.solution(failed, transpose, successors, weights, right, found)
 
     return functools.partial(solve, False), functools.partial(solve, True)
@@ -121,7 +123,7 @@ def _for_each(function: Callable[[Any], Any], given: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
 
 
-def _iterated(times: Solver, transpose: bool, right: Values, trial: Any) -> tuple[Values, Slow]:
+def _iterated(times: Solver, transpose: bool, right: Values, skipped: Slow) -> tuple[Values, Slow]:
     size = jnp.where(right.any(), jnp.abs(right).max(), 1)
     right = right / size
 
@@ -132,13 +134,13 @@ def _iterated(times: Solver, transpose: bool, right: Values, trial: Any) -> tupl
 
     def attempt(carried: tuple) -> tuple:
         found, _, turn = carried
-        steps = jnp.where(turn == 0, trial, QUICK_STEPS)
+        steps = jnp.where(turn == 0, TRIAL_STEPS, QUICK_STEPS)
         found = bicgstab(system, right, found, tol=1e-13, maxiter=steps)[0]
         return found, jnp.abs(system(found) - right).max(), turn + 1
 
     def worth_it(carried: tuple) -> Array:
         _, miss, turn = carried
-        return (turn == 0) | ((turn == 1) & (miss >= SOLVED) & (miss < PROMISING))
+        return jnp.where(turn == 0, ~skipped, (turn == 1) & (miss >= SOLVED) & (miss < PROMISING))
 
     found, miss, _ = lax.while_loop(worth_it, attempt, (jnp.zeros_like(right), jnp.inf, 0))
     return size * found, ~(miss < SOLVED)
