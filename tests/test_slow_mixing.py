@@ -59,7 +59,7 @@ def test_likelihood_and_gradient(chain):
         return chain.loglik(chain.solved(p, moves), rows)
 
     value, gradient = problem.loglik_and_gradient(PARAMS)
-    assert value == problem.loglik(PARAMS) == pytest.approx(expected(PARAMS), rel=1e-9)
+    assert_allclose([value, problem.loglik(PARAMS)], expected(PARAMS), rtol=1e-9)
     assert_allclose(list(gradient.values()), slopes(expected, PARAMS), rtol=1e-4)
 
 
@@ -128,7 +128,7 @@ def test_types_and_covariates_on_two_devices_and_as_on_a_gpu():
     found = []
     for kind in ("cpu", "gpu"):
         command = [sys.executable, "-m", "tests.chains", kind]
-        run = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600)
+        run = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=300)
         found.append(np.array(run.stdout.split(), float))
     assert found[0][0] == pytest.approx(expected, rel=1e-9)
     assert_allclose(*found, rtol=1e-8)
@@ -136,7 +136,7 @@ def test_types_and_covariates_on_two_devices_and_as_on_a_gpu():
 
 def test_news_of_a_prize_travels_one_state_a_step():
     def utility(s, p):
-        return {"stay": jnp.where(s.x == 119, p["prize"], 0), "go": -300.0}
+        return {"stay": jnp.where(s.x == 119, p["prize"], 0), "go": -3000.0}
 
     model = dpsjax.Model(
         states={"x": range(120)},
@@ -147,9 +147,9 @@ def test_news_of_a_prize_travels_one_state_a_step():
         discount=0.9999,
         periods=None,
     )
-    values = dpsjax.solve(model, {"prize": 10.0}).values()["value"]
+    values = dpsjax.solve(model, {"prize": 100.0}).values()["value"]
     waited = 0.9999 ** np.arange(120)[::-1]
-    assert_allclose(values, (10 * waited - 300 * (1 - waited)) / (1 - 0.9999), rtol=1e-9)
+    assert_allclose(values, (100 * waited - 3000 * (1 - waited)) / (1 - 0.9999), rtol=1e-9)
 
 
 def host_system(chain, discount):

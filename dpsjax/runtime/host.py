@@ -1,4 +1,9 @@
-"""Calls NumPy and SciPy from compiled code."""
+"""Calls NumPy and SciPy from compiled code, on any device.
+
+This is `jax.pure_callback`, less the step that turns the arguments into JAX's arrays. That step
+rounds them to float32, since the thread is not ours. And it waits for the pool of threads in which
+the callback runs, so with a callback on every core it never ends.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,49 +12,55 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 from jaxtyping import Array
 
 from dpsjax.runtime.blas import one_blas_thread
-from dpsjax.runtime.compiler import on_cpu
 
 
-def on_host(function: Callable[..., np.ndarray], shape: tuple[int, ...], *arrays: Any) -> Array:
+def on_host(function: Callable[..., Any], shape: tuple[int, ...], *arrays: Any) -> Array:
     """The floats, of this shape, that a pure function of arrays gives. They have no derivative.
 
     The function must neither call JAX nor keep its arguments.
     """
-    call = _in_place if on_cpu() else _copied
-    return call(one_blas_thread()(function), shape, [jnp.asarray(each) for each in arrays])
+
+    def in_halves(*given: Any) -> np.ndarray:  # JAX would round the result too
+        with one_blas_thread():
+            found = np.array(function(*map(np.asarray, given)), np.float64, order="C")
+        return found.reshape(*shape, 1).view(np.uint32)
+
+    halves = _call.bind(*map(jnp.asarray, arrays), function=in_halves, shape=(*shape, 2))
+    return lax.bitcast_convert_type(halves, np.float64)
 
 
-def _in_place(function: Callable[..., np.ndarray], shape: tuple[int, ...], arrays: list) -> Array:
-    """`pure_callback` would copy its arguments in the pool of threads that runs the callback.
+def _lowered(context: Any, *operands: Any, function: Any, shape: Any) -> Any:
+    return mlir.emit_python_callback(
+        context,
+        lambda *given: (function(*given),),
+        None,
+        list(operands),
+        context.avals_in,
+        context.avals_out,
+        has_side_effect=False,
+        returns_token=False,
+    )[0]
 
-    With a callback waiting on every core, the copies might never start.
-    """
 
-    def fill(_: Any, result: Any, *buffers: Any) -> None:
-        np.asarray(result)[...] = function(*map(np.asarray, buffers))
+def _in_turn(arrays: Any, axes: Any, **settings: Any) -> tuple[Array, int]:
+    """Under `vmap`."""
+    pairs = list(zip(arrays, axes, strict=True))
 
-    result = jax.ShapeDtypeStruct(shape, np.float64)
-    return buffer_callback(fill, result, vmap_method="sequential")(*arrays)
+    def one(number: Array) -> Array:
+        own = [x if axis is None else jnp.take(x, number, axis) for x, axis in pairs]
+        return _call.bind(*own, **settings)
+
+    count = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    return lax.map(one, jnp.arange(count)), 0
 
 
-def _copied(function: Callable[..., np.ndarray], shape: tuple[int, ...], arrays: list) -> Array:
-    """As bytes: JAX would round floats to 32 bits in the callback's thread, which is not ours."""
-    kinds = [(each.dtype, each.shape) for each in arrays]
-
-    def of_bytes(*given: Any) -> np.ndarray:
-        own = [
-            np.frombuffer(np.ascontiguousarray(each), dtype).reshape(size)
-            for each, (dtype, size) in zip(given, kinds, strict=True)
-        ]
-        return np.ascontiguousarray(function(*own), np.float64)[..., None].view(np.uint8)
-
-    sent = [
-        lax.bitcast_convert_type(x.astype("u1") if x.dtype == bool else x, "u1") for x in arrays
-    ]
-    result = jax.ShapeDtypeStruct((*shape, 8), np.uint8)
-    found = jax.pure_callback(of_bytes, result, *sent, vmap_method="sequential")
-    return lax.bitcast_convert_type(found, np.float64)
+_call = Primitive("on_host")
+_call.def_impl(lambda *arrays, function, shape: jnp.asarray(function(*arrays)))
+_call.def_abstract_eval(lambda *_, function, shape: jax.core.ShapedArray(shape, np.uint32))
+mlir.register_lowering(_call, _lowered, cacheable=False)
+batching.primitive_batchers[_call] = _in_turn
