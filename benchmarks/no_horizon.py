@@ -3,7 +3,7 @@
 python -m benchmarks.no_horizon [STATES [CHAIN ...]]
 
 We find the likelihood and its gradient, and SciPy the likelihood alone. It gets whichever ordering
-suits the chain best, and does not pivot. Times are CPU seconds. Each chain has a process of its own.
+suits the chain best, and does not pivot. Times are CPU seconds. Each chain has its own process.
 """
 
 import subprocess

@@ -1,4 +1,4 @@
-"""Why a model with no horizon has no solution. One bad state spoils the values of all the others."""
+"""Why a model with no horizon has no solution. One bad state spoils all the others' values."""
 
 import jax.numpy as jnp
 import numpy as np
