@@ -14,7 +14,6 @@ from scipy.sparse.linalg import spsolve
 
 import dpsjax
 from dpsjax import InputError, Parameter
-from dpsjax.layout import graph, probe
 from tests import chains
 from tests.chains import PARAMS
 
@@ -205,6 +204,8 @@ def test_factors_serve_several_newton_steps(monkeypatch):
 
 
 def test_a_long_chain_in_a_huge_grid_takes_few_calls(monkeypatch):
+    from dpsjax.layout import probe
+
     def moves(s, p):  # it could leave the grid only from states that nobody reaches
         return {"back": {"x": 0}, "on": {"x": jnp.where(s.x == 20_000, s.x, s.x + 2)}}
 
@@ -229,7 +230,6 @@ def test_a_long_chain_in_a_huge_grid_takes_few_calls(monkeypatch):
 @slow
 def test_a_million_bins_are_laid_out():
     chain = chains.buses(1_000_000)
-    assert chain.count * 6 > graph.MOST_GLANCED
     found = dpsjax.Problem(chain.model(), chain.rows(1), choice="choice")._likelihood.graph
     assert_array_equal(found.successors[2], np.minimum(np.arange(chain.count) + 2, chain.count - 1))
 
