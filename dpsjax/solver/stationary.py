@@ -50,17 +50,17 @@ def fixed_point(
         values, progress, _ = carried
         better, shares = bellman(values)
         weights, times = _matrix(choices, flows, shares, successors, start.shape)
-        residual, slow = better - values[0] - values, False
+        residual, slow = better - values[0] - values, jnp.array(False)
         if count <= MOST_DENSE:
             step = _direct(weights, successors)[0](residual)
         else:
-            step, slow = _iterated(times, False, residual, jnp.array(False))
+            step, slow = _iterated(times, False, residual, skipped=slow)
         values = jnp.where(slow, values, values + step)
         return values, progress.after(residual, step, values), slow
 
     skipped = count > LONG and on_cpu() and slow_mixing.is_narrow(successors)
     values, progress, slow = lax.while_loop(
-        lambda x: x[1].goes_on(count) & ~x[2], newton, (start, Progress(), skipped)
+        lambda x: x[1].goes_on(count) & ~x[2], newton, (start, Progress(), jnp.array(skipped))
     )
     values = jnp.where(progress.unsettled & ~slow, jnp.nan, values)
     if count <= MOST_DENSE:
@@ -143,4 +143,4 @@ def _iterated(times: Solver, transpose: bool, right: Values, skipped: Slow) -> t
         return jnp.where(turn == 0, ~skipped, (turn == 1) & (miss >= SOLVED) & (miss < PROMISING))
 
     found, miss, _ = lax.while_loop(worth_it, attempt, (jnp.zeros_like(right), jnp.inf, 0))
-    return size * found, ~(miss < SOLVED)
+    return size * found, ~jnp.less(miss, SOLVED)
