@@ -61,7 +61,7 @@ def test_late_entry_from_a_declared_start():
 
 def test_shares_that_leave_out_a_telling_first_state_get_a_warning():
     model = workers.model(types=dpsjax.Types(2, first_states=False))
-    late = SMALL[SMALL.age >= 25]
+    late = PANEL[(PANEL.age >= 25) & (PANEL.id < 4000)]
     assert "first experience tells" in " ".join(problem_of(late, model).fit(starts=1).warnings)
     lottery = dpsjax.simulate(model, TRUTH, late[late.age == 25], periods=None)
     assert "first experience" not in " ".join(problem_of(lottery, model).fit(starts=1).warnings)

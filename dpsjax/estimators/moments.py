@@ -84,9 +84,7 @@ def match_moments(
     free = space.basis.shape[1]
     spare = len(whiten) - free
     if spare < 0:
-        raise InputError(
-            f"{len(whiten)} independent moments cannot give {free} parameters."
-        )
+        raise InputError(f"{len(whiten)} independent moments cannot give {free} parameters.")
     nobody = np.split(sums @ occupancy.at(space.given), 2)[1] <= 0
     columns.refuse_rows(
         moments, nobody, "Nobody is `among` those selected", "Check that expression."

@@ -31,6 +31,7 @@ from dpsjax.runtime.scheduler import workers_at
 from dpsjax.runtime.threads import in_background
 from dpsjax.runtime.workers import Scheduler
 from dpsjax.settings import plain_errors
+from dpsjax.solver.unsolved import refuse_unsolved
 from evaluation import columns
 from evaluation.errors import InputError
 
@@ -186,6 +187,7 @@ class Problem:
         space = objective.space
         if np.isfinite(objective(space.point(space.given)).value):
             return
+        refuse_unsolved(self._likelihood, space.given)
         logliks = self._likelihood.logliks(space.given)[self._sample.history_of_row]
         columns.refuse_rows(
             self.frame,

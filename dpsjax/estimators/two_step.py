@@ -10,10 +10,11 @@ from jaxtyping import Float
 from dpsjax.estimators.black_box import BlackBox
 from dpsjax.estimators.influences import from_influences
 from dpsjax.estimators.sampling_error import Units, fixed_values
-from dpsjax.optimise.convergence import Convergence
+from dpsjax.optimise.convergence import Convergence, judge
 from dpsjax.optimise.estimate import Estimate
 from dpsjax.optimise.inference import infer
 from dpsjax.optimise.objective import Objective
+from dpsjax.optimise.pilot import measured_again
 from dpsjax.results.data import Columns
 from dpsjax.results.first_stage import TwoStepUncertainty
 from dpsjax.results.relayout import Relayout
@@ -46,7 +47,7 @@ def at_estimate(objective: Objective, found: Estimate) -> Convergence:
     point = space.point(np.array(list(found.optima[0].params.values())))
     for bound in space.lower, space.upper:  # rounding must not take it off a bound
         point = np.where(np.isclose(point, bound, rtol=1e-14, atol=0), bound, point)
-    return Convergence(objective(point), objective.curvature(point), 0.0)
+    return judge(objective, objective(point))._replace(gain_left=0.0)
 
 
 def with_first_stage(
@@ -60,7 +61,9 @@ def with_first_stage(
     """Unless both stages use the `same_sample`, their errors are independent."""
     if not (found.optima[0].confirmed and declared.specification.has_first_stage):
         return found
-    space, theta = objective.space, np.array(list(found.optima[0].params.values()))
+    theta = np.array(list(found.optima[0].params.values()))
+    space = measured_again(objective.criterion, objective.space, theta)
+    objective = Objective(objective.criterion, space)
     at = functools.cache(lambda: at_estimate(objective, found))
 
     def scores() -> np.ndarray:
@@ -88,7 +91,7 @@ def with_first_stage(
         held.append((fixed_values(model) - given) * from_first_stage)
         moved = Declared(specification, frame, model)
         pushes.append(gradient(moved, not stage.in_functions, theta + held[-1]) - base)
-    inverse = infer(space, at(), people, "hessian")[0].covariance
+    inverse = infer(objective, at(), people, "hessian")[0].covariance
     pushed = (inverse @ np.where(space.free, pushes, 0).T + np.transpose(held)) / stage.step
     known = found.uncertainty
     shared = _possible(inverse @ error.with_scores, known.covariance)

@@ -30,9 +30,13 @@ def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
         return primitives.next_states(scalars)[1], transitions, utility.max()
 
     def checked(function: Any) -> Any:
+        def in_turn(given: Inputs) -> Any:
+            return jax.lax.map(lambda own: function(Inputs(*own, *given[2:])), given[:2])
+
         # JAX would clamp an index that is out of range, and so give a wrong value without a word.
         batched = jax.vmap(function, (Inputs(0, 0, None, None, None),))
-        return checkify.checkify(batched, checkify.index_checks)(inputs)
+        over = in_turn if primitives.has_while_loop else batched
+        return checkify.checkify(over, checkify.index_checks)(inputs)
 
     (fault, moves), (terminal_fault, _) = checked(in_period), checked(primitives.terminal_value)
     return moves, fault, terminal_fault

@@ -12,6 +12,7 @@ from dpsjax.layout.trellis import CERTAIN, NONE, RESERVED, SPARE, Trellis
 from evaluation import columns
 
 BLOCKS_A_LAYER = 3  # more would pad less, and turn the filter's loop more often
+SMALL = 2048  # entries, whose padding costs next to nothing
 
 
 class Lookups(NamedTuple):
@@ -54,9 +55,13 @@ class Homes(NamedTuple):
     terminal_items: int
 
 
-def rounded_up(size: int, digits: int = 4) -> int:
+def rounded_up(size: int, digits: int) -> int:
     """To so many binary digits, so that other data of about the same size compile nothing anew."""
     return size + -size % (1 << max(size.bit_length() - digits, 0))
+
+
+def _room(size: int) -> int:
+    return rounded_up(size, 1 if size < SMALL else 4)
 
 
 def dealt(
@@ -108,7 +113,7 @@ def dealt(
     place, shape = _in_blocks(tile, arcs.layer, count)
     fields = (cell[arcs.source], CERTAIN), (cell[arcs.target], SPARE), (entry[arcs.option], 0)
     by_arc: Any = [_padded(count, place, x, filler, shape) for x, filler in (*fields, (move, 0))]
-    cells = np.zeros((count, rounded_up(int(cell[real].max(initial=SPARE)) + 1)), np.int8)
+    cells = np.zeros((count, _room(int(cell[real].max(initial=SPARE)) + 1)), np.int8)
     end = by_slot(at[1][kind].reshape(trellis.end.shape), 0, np.int32)
     lookups = of_options._replace(detail=outcomes), of_moves, of_starts
     return TileTrellis._make([*by_arc, *lookups, last_cells, end, cells]), Places(cell, place)
@@ -121,7 +126,7 @@ def _kinds(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _padded(
     count: int, at: Any, values: np.ndarray, filler: int, shape: tuple[int, ...] = ()
 ) -> np.ndarray:
-    shape = shape or (rounded_up(int(at[1].max(initial=0)) + 1),)
+    shape = shape or (_room(int(at[1].max(initial=0)) + 1),)
     found = np.full((count, int(np.prod(shape))), filler, np.int32)
     found[at] = values
     return found.reshape(count, *shape)
@@ -135,4 +140,4 @@ def _in_blocks(tile: np.ndarray, layer: np.ndarray, count: int) -> tuple[Any, tu
     padded = -(-widths // size) * size
     position = (padded.cumsum(axis=1) - padded)[tile, layer] + rank_within(tile * layers + layer)
     blocks = max(int(padded.sum(axis=1).max()) // size, 1)
-    return (tile, position), (rounded_up(blocks, 3), size)
+    return (tile, position), (rounded_up(blocks, 1 if blocks * size < SMALL else 3), size)

@@ -33,7 +33,12 @@ def parameter_table(
     The columns are the fields of `Parameter`, and `measured` for those that declare no scale.
     """
     model = criterion.model
-    names = model.parameter_names
+    names, start, fixed = model.parameter_names, model.by_label(start), model.by_label(fixed)
+    bounds = {
+        label: pair
+        for name, pair in bounds.items()
+        for label in (model.labels(name) if name in model.parameters else [name])
+    }
     in_means = [name for each in model.parameters.values() for name in each.term_means]
     for name in {*start, *fixed, *bounds, *in_means} - set(names):
         raise InputError(f"The model has no parameter '{name}'. {suggestion(name, names)}")

@@ -55,7 +55,7 @@ def _inferred(fit: Fit, refit: Refit, everyone: People) -> Fit:
     times = copies / np.where(everyone.copies > 0, everyone.copies, 1)
     people = _Drawn(refit.likelihood.sample, sampling, copies, everyone.cluster, times=times)
     at, kind = at_estimate(objective, fit.estimate), cast(Errors, fit.estimate.errors)
-    uncertainty, flags = infer(objective.space, at, people, kind)
+    uncertainty, flags = infer(objective, at, people, kind)
     found = replace(fit.estimate, uncertainty=uncertainty, flags=flags)
     if first_stage_in(fit.estimate.uncertainty):
         declared = Declared(fit.specification, fit.rows(), fit.model)

@@ -55,10 +55,10 @@ class Refitter:
         )
         free = np.array([fit.flags.get(name) != "fixed" for name in fit.params])
         self._information = problem.information(fit.params)[np.ix_(free, free)]
-        self._fixed = {name: fit.params[name] for name, x in fit.flags.items() if x == "fixed"}
-        self._settings: tuple = {}, self._fixed, fit.estimate.bounds, fit.optima[0].prior
-        whole = problem._criterion
-        self._space = measured_again(whole, parameter_space(whole, *self._settings), fit.theta)
+        fixed = {name: fit.params[name] for name, flag in fit.flags.items() if flag == "fixed"}
+        self._settings, whole = (fit.estimate.bounds, fit.optima[0].prior), problem._criterion
+        space = parameter_space(whole, {}, fixed, *self._settings)
+        self._space = measured_again(whole, space, fit.theta)
 
     def __call__(self, copies: np.ndarray) -> Refit:
         """`copies` has how many times each person counts."""
@@ -75,7 +75,7 @@ class Refitter:
         theta = np.where(fit.theta == old, new, fit.theta)
         values = zip(fit.params, theta.tolist(), strict=True)
         fixed = {name: value for name, value in values if fit.flags.get(name) == "fixed"}
-        space = parameter_space(criterion, {}, fixed, fit.estimate.bounds, fit.optima[0].prior)
+        space = parameter_space(criterion, {}, fixed, *self._settings, like=self._space)
         for name in set(fit.params) - set(fixed) - set(space.free_names):
             raise InputError(f"Those drawn do not identify {name}.")
         objective = Objective(criterion, replace(space, given=theta))

@@ -17,6 +17,7 @@ from dpsjax.runtime.threads import parallel_map
 from dpsjax.solver.occupancy import FINAL, Occupancy
 from dpsjax.solver.solver import Solver
 from dpsjax.solver.transitions import refuse_bad_transitions
+from dpsjax.solver.unsolved import refuse_unsolved
 from evaluation.errors import InputError, suggestion
 
 Changes = Mapping[str, float | Callable[[dict[str, float]], float]]
@@ -122,6 +123,7 @@ def counterfactual(
     refuse_bad_transitions(solver, theta, tables)
     masses = occupancy.at(theta)
     if not np.isfinite(masses).all():
+        refuse_unsolved(solver, theta)
         raise InputError(
             "The changed model has no finite solution. Does every state keep a choice?"
         )

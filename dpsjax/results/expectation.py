@@ -13,6 +13,7 @@ from dpsjax.runtime.precision import checked_tables
 from dpsjax.solver import rewards
 from dpsjax.solver.solver import Solver
 from dpsjax.solver.transitions import refuse_bad_transitions
+from dpsjax.solver.unsolved import refuse_unsolved
 from evaluation.errors import InputError, suggestion
 
 Params = Mapping[str, float] | None
@@ -79,6 +80,7 @@ class Expectation:
         by_tile = solver.runner.run(kernel, theta, self._weights, (own, float(discount)), hot=hot)
         value, gradient = jax.tree.map(lambda each: each.sum(axis=0), by_tile)
         if not np.isfinite(value):
+            refuse_unsolved(solver, theta)
             raise InputError("The reward, or the model's solution, is not finite in some state.")
         return float(value), gradient
 

@@ -19,8 +19,8 @@ from dpsjax.solver.occupancy import Occupancy
 from dpsjax.solver.options import Options, mixed, options_of
 from dpsjax.solver.simulation import draw_paths
 from dpsjax.solver.solver import Solver
-from dpsjax.solver.stationary import MOST_DENSE
 from dpsjax.solver.transitions import refuse_bad_transitions
+from dpsjax.solver.unsolved import refuse_unsolved
 from evaluation import columns
 from evaluation.errors import InputError, suggestion
 
@@ -195,7 +195,7 @@ class Solution:
         solver = self._under(data.rows, tables)
         occupancy = Occupancy(solver, data.masses(solver, data.beliefs.at(self.theta)), periods)
         masses = occupancy.at(self.theta)[:-1]
-        _refuse_unless_finite(masses)
+        _refuse_unless_finite(masses, solver, self.theta)
         return occupancy.named_cells().assign(share=masses)[masses > 0].reset_index(drop=True)
 
     def counterfactual(self, frame: pd.DataFrame | None = None, **changes: Any) -> Counterfactual:
@@ -256,8 +256,8 @@ class Solution:
         count, data = self.model.types.count, self.laid_out(frame)
         if type not in (None, *range(1, count + 1)):
             raise InputError(f"The model's types are 1 to {count}, not {type}.")
-        found = options_of(self._under(data.rows, tables), self.theta)
-        _refuse_unless_finite(found.probabilities)
+        found = options_of(solver := self._under(data.rows, tables), self.theta)
+        _refuse_unless_finite(found.probabilities, solver, self.theta)
         return data, found
 
     def _every_state(self) -> pd.DataFrame:
@@ -288,10 +288,10 @@ def _refuse_outside_bounds(model: Model, params: Mapping[str, float]) -> None:
                 )
 
 
-def _refuse_unless_finite(numbers: Any) -> None:
+def _refuse_unless_finite(numbers: Any, solver: Solver, theta: np.ndarray) -> None:
     if not np.isfinite(numbers).all():
+        refuse_unsolved(solver, theta)
         raise InputError(
             "The model has no finite solution at these parameters. Check that every utility is a "
-            "number, and that every state keeps a choice. With no horizon, this also happens if "
-            f"over {MOST_DENSE:,} states mix slowly."
+            "number, and that every state keeps a choice."
         )

@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from dpsjax.model.functions import Flows
+from dpsjax.runtime.precision import in_float64
 from dpsjax.solver import stationary
 from dpsjax.solver.choices import ByChoice, Choices, Values
 
@@ -92,6 +93,7 @@ def _solve(
 
 
 @_solve.defjvp
+@in_float64  # a caller's own `jax.grad` runs this under the caller's settings
 def _solve_derivative(choices: Choices, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     flows, terminal, successors = primals
     (values, shares), slow = _solve(choices, *primals)

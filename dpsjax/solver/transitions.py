@@ -37,16 +37,11 @@ def _worst(program: Program, theta: Array, tables: Tables, tile: Tile) -> tuple[
     return least, _sum_farthest_from_one(program, flows.transitions, tile)
 
 
-def _read_by_moves(primitives: Primitives) -> set[tuple[str, str]]:
-    flows = primitives.flows
-    return set().union(*jax.tree.leaves(flows.outputs.unflatten(flows.sources).transitions))
-
-
 def fault_in_transitions(
     solver: Solver, theta: np.ndarray, tables: Collection[str] = ()
 ) -> str | None:
     """`tables` name those that were replaced. The model's own were checked when it was laid out."""
-    inputs = _read_by_moves(solver.primitives)
+    inputs = solver.primitives.read_by_transitions
     if not any(x in PARAMETERS or (x == "tables" and y in tables) for x, y in inputs):
         return None
     least, sums = solver.runner.run(_worst, theta)
@@ -79,7 +74,7 @@ def _read_by_margins(primitives: Primitives) -> set[tuple[str, str]]:
     read = (
         x for by_choice in outcomes for each in by_choice.values() for x in _never_negative(each)
     )
-    return _read_by_moves(primitives).union(*read)
+    return primitives.read_by_transitions.union(*read)
 
 
 def _of_outcomes(
