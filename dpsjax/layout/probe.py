@@ -31,7 +31,7 @@ def _try_batch(primitives: Primitives, inputs: Inputs) -> tuple[Any, Any, Any]:
 
     def checked(function: Any) -> Any:
         def in_turn(given: Inputs) -> Any:
-            return jax.lax.map(lambda own: function(Inputs(*own, *given[2:])), given[:2])
+            return jax.lax.map(lambda own: function(Inputs._make([*own, *given[2:]])), given[:2])
 
         # JAX would clamp an index that is out of range, and so give a wrong value without a word.
         batched = jax.vmap(function, (Inputs(0, 0, None, None, None),))
