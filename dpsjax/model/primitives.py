@@ -40,6 +40,10 @@ class Primitives:
         recordings = self.flows, self.terminal_value, self.next_states, self.outcomes
         return any(has_while_loop(*each.program.eqns) for each in recordings)
 
+    @property
+    def after_the_start(self) -> tuple[Recording, ...]:
+        return self.flows, self.terminal_value, self.outcomes
+
     def split(self, theta: Any) -> tuple[dict[str, Any], dict[str, Any], Any]:
         """The parameter vector as common, type-specific and type-share parameters."""
         common, by_type, at = {}, {}, 0
@@ -159,19 +163,22 @@ def _traced(model: Model) -> Primitives:
 
 
 def refuse_unused(model: Model, primitives: Primitives) -> None:
-    recordings = (
-        primitives.flows,
-        primitives.terminal_value,
-        primitives.outcomes,
-        primitives.hidden_start,
-    )
-    used = {
-        name
-        for each in recordings
-        for sources in each.sources
-        for kind, name in sources
-        if kind in ("common", "by_type")
-    }
+    used = _parameters_in(primitives.hidden_start) | _parameters_in(*primitives.after_the_start)
     for name in model.parameters:
         if name not in used:
             raise InputError(f"Parameter '{name}' is declared, but the model never uses it.")
+
+
+def of_the_start(model: Model) -> list[str]:
+    """The parameters that only say what kinds of people there are at first."""
+    primitives = primitives_of(model)
+    names = _parameters_in(primitives.hidden_start) - _parameters_in(*primitives.after_the_start)
+    return [
+        *(label for name in names for label in model.labels(name)),
+        *model.types.parameter_names,
+    ]
+
+
+def _parameters_in(*recordings: Recording) -> set[str]:
+    read = (source for each in recordings for sources in each.sources for source in sources)
+    return {name for kind, name in read if kind in ("common", "by_type")}

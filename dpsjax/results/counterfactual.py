@@ -11,6 +11,7 @@ from scipy import sparse
 from dpsjax.layout.sample import read_states
 from dpsjax.model.declaration import Model, ModelFunction
 from dpsjax.model.frozen import frozen
+from dpsjax.model.primitives import of_the_start
 from dpsjax.optimise.inference import Uncertainty
 from dpsjax.results.data import Data
 from dpsjax.runtime.threads import parallel_map
@@ -115,7 +116,7 @@ def counterfactual(
     solver = Solver(model, read_states(model, data.entries(covariates or {})))
     solver = solver.with_tables(tables or {})
     theta, directions = _changed(model, estimates, params or {})
-    of_shares = np.isin(model.parameter_names, model.types.parameter_names)
+    of_shares = np.isin(model.parameter_names, of_the_start(data.model))
     past = np.where(of_shares, theta, list(estimates.values()))  # other shares are other people
     beliefs = data.beliefs.at(past)
     occupancy = Occupancy(solver, data.masses(solver, beliefs), periods)
