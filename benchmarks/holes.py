@@ -1,12 +1,15 @@
 """Whether intervals cover the truth in panels with holes, on data simulated without the engine.
 
 python -m benchmarks.holes [DRAWS [CASE ...]]
+python -m benchmarks.holes steps    (the time of a likelihood and its gradient)
 """
 
+import functools
 import sys
 
 import dpsjax
 from benchmarks import workers
+from benchmarks.timing import medians
 
 PEOPLE = 2000
 
@@ -47,7 +50,17 @@ def recovery(case, draws):
     return dpsjax.monte_carlo(fit_of_draw, truth, draws)
 
 
-if __name__ == "__main__":
+def steps():
+    complete = workers.model(), lambda seed: workers.panel(PEOPLE, seed), workers.TRUTH
+    for case, (model, rows_of, truth) in ({"complete": complete} | CASES).items():
+        problem = dpsjax.Problem(model, rows_of(0), choice="choice", person="id")
+        step = functools.partial(problem.loglik_and_gradient, truth)
+        print(f"{case}: {medians(step, rounds=9, calls=(50,))[0] * 1000:.2f} ms")
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["steps"]:
+    steps()
+elif __name__ == "__main__":
     for case in sys.argv[2:] or CASES:
         found = recovery(case, int(sys.argv[1]) if sys.argv[1:] else 300)
         coverage = found.covers.mean()

@@ -78,7 +78,7 @@ class Dense:
             outcomes={"wage": wage},
             discount="discount",
             shock_scale="scale",
-            types=dpsjax.Types(2, ["x"]),
+            types=dpsjax.Types(2, ["x"], first_states=False),
             tables={"payoff": self.payoff, "index": self.index},
             parameters={
                 "a": Parameter([-1, 1], by_type=True),

@@ -32,6 +32,14 @@ def test_the_model_tutorial_recovers_its_truth():
     assert not found["recovery"].failures
 
 
+@pytest.mark.slow
+def test_the_samples_of_panels_find_the_hidden_state():
+    found = run_samples("docs/panels.md", **run_samples("docs/tutorial-model.md"))
+    fit = found["health_fit"]
+    for name, value in found["values"].items():
+        assert fit.params[name] == pytest.approx(value, abs=3.3 * fit.std_errors[name])
+
+
 def test_the_samples_of_a_solution_and_a_first_stage():
     found = run_samples("docs/solutions.md")
     fit = found["fit"]
