@@ -94,8 +94,11 @@ def test_predictions_use_earlier_rows_and_no_later_ones(world):
     assert_allclose(found, slopes(lambda p: expected(p)[:, 1], PARAMS).T, atol=1e-7)
 
 
-def test_smoothed_states_and_types_use_all_rows(hidden):
-    world, panel, solution = hidden
+@pytest.mark.parametrize("start", [False, pytest.param(True, marks=slow)])
+def test_smoothed_states_and_types_use_all_rows(start):
+    world = World(2, hidden=2, start=start)
+    panel = world.with_holes(world.panel(20)).sample(frac=1, random_state=0)
+    solution = dpsjax.solve(world.model(), PARAMS, panel, person="who")
     expected = {name: np.full((len(panel), size), np.nan) for name, size in [("z", 3), ("h", 2)]}
     types = np.full((len(panel), 2), np.nan)
     for at, row in enumerate(panel.itertuples()):

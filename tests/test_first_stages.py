@@ -283,6 +283,48 @@ def test_a_household_goes_with_its_children_or_its_villages_cluster():
     assert variance(rows, rows.province)[0] == 4
 
 
+@pytest.mark.parametrize("people", [121, 600])
+def test_a_median_of_people_who_are_not_clustered(people):
+    def median(pay, weights=None):
+        return np.quantile(pay, 0.5, weights=weights, method="inverted_cdf")
+
+    class Median(dpsjax.Specification):
+        def declare(self, frame, weights):
+            return replace(STATIC, tables={"mean": median(frame.pay, weights)})
+
+        def quantities(self, fit):
+            return {"median": fit.model.tables["mean"]}
+
+    rows, draw = ROWS[:people].assign(wage=ROWS.region), np.random.default_rng(0)
+    spread = np.std([median(draw.choice(rows.pay, people)) for _ in range(1000)])
+    fit = Problem(Median(), rows, choice="y").fit(starts=1)
+    assert fit.quantities.std_error["median"] == pytest.approx(spread, rel=0.25)
+
+
+def test_an_estimated_shock_scale_is_allowed_for():
+    class Scale(dpsjax.Specification):
+        def declare(self, frame, weights):
+            return replace(STATIC, shock_scale=float(np.average(frame.pay, weights=weights)))
+
+    def b(weights):
+        return textbook_b(weights) * np.average(ROWS.pay, weights=weights)
+
+    def textbook_b(weights):
+        terms, theta = np.column_stack([np.ones(len(ROWS)), ROWS.region]), np.zeros(2)
+        for _ in range(8):
+            yes = expit(terms @ theta)
+            hessian = terms.T * (weights * yes * (1 - yes)) @ terms
+            theta += np.linalg.solve(hessian, terms.T @ (weights * (ROWS.y.to_numpy() - yes)))
+        return theta[1]
+
+    fit = Problem(Scale(), ROWS.assign(wage=ROWS.region), choice="y", cluster="village").fit()
+    shifts = [1 + 1e-5 * (ROWS.village == x).to_numpy() for x in range(40)]
+    influences = (np.array(list(map(b, shifts))) - b(np.ones(len(ROWS)))) / 1e-5
+    assert fit.std_errors["b"] == pytest.approx(
+        np.sqrt(influences @ influences * 40 / 39), rel=0.01
+    )
+
+
 def test_matched_moments_allow_for_a_first_stage():
     class MeanPay(dpsjax.Specification):
         def declare(self, frame, weights):

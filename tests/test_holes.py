@@ -59,6 +59,12 @@ def test_late_entry_from_a_declared_start():
     assert_recovers(fit, TRUTH)
 
 
+def test_a_sample_drawn_by_its_first_state_is_not_biased_by_a_declared_start():
+    experienced = PANEL.id[(PANEL.age == 25) & (PANEL.experience >= 1)]
+    rows = PANEL[PANEL.id.isin(experienced) & (PANEL.age >= 25)]
+    assert_recovers(problem_of(rows, workers.model(initial={"experience": 0})).fit(starts=1), TRUTH)
+
+
 def test_shares_that_leave_out_a_telling_first_state_get_a_warning():
     model = workers.model(types=dpsjax.Types(2, first_states=False))
     late = PANEL[(PANEL.age >= 25) & (PANEL.id < 4000)]
@@ -153,6 +159,9 @@ def test_moves_that_read_a_parameter_are_scored():
     fit = problem_of(rows, model).fit(starts=1)
     assert_recovers(fit, TRUTH | {"learns[1]": 0.4, "learns[2]": 0.9})
     assert fit.std_errors["learns[2]"] < 0.005
+    problem, stayers = problem_of(rows, model), fit.params | {"learns[1]": 0}
+    slope = (problem.loglik(stayers | {"learns[1]": 1e-12}) - problem.loglik(stayers)) / 1e-12
+    assert problem.loglik_and_gradient(stayers)[1]["learns[1]"] == pytest.approx(slope, rel=1e-2)
     assert problem_of(SMALL).columns.moves == "check"
 
 
@@ -203,6 +212,23 @@ def test_rows_of_the_sample_keep_their_past_and_strangers_do_not_borrow_it(fit):
     assert_allclose(nearer.work[some.index], by_type[0] + second * (by_type[1] - by_type[0]))
     strangers = workers.panel(500, seed=1).query("age == 27")
     assert_allclose(fit.predict(strangers), fit.predict(strangers.drop(columns="id")))
+
+
+def test_the_next_wave_is_forecast_from_the_sample():
+    solution = dpsjax.solve(workers.model(), TRUTH, SMALL[SMALL.age < 27], person="id")
+    wave, whole = SMALL[SMALL.age == 27], dpsjax.solve(workers.model(), TRUTH, SMALL, person="id")
+    expected = whole.predict().loc[wave.index]
+    assert_allclose(solution.predict(wave.drop(columns="choice")), expected)
+    assert_allclose(whole.predict(wave.assign(choice=np.nan)), expected)
+    others = wave.assign(distance=4 - wave.distance)
+    assert_allclose(solution.predict(others), solution.predict(others.drop(columns="id")))
+
+
+def test_a_weight_that_one_wave_lacks_is_taken_from_the_others():
+    rows = SMALL.assign(weight=1 + SMALL.id % 3)
+    lacking = rows.assign(weight=rows.weight.mask(rows.age == 20))
+    found = [problem_of(x, weights="weight").loglik(TRUTH) for x in (rows, lacking)]
+    assert found[0] == found[1]
 
 
 def test_a_state_that_nobody_can_reach_has_the_types_shares(fit):

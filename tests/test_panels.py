@@ -37,6 +37,18 @@ def next_states(p, talent, row, tenure, skill):
     return {(0, skill): 1}, work, study
 
 
+def across_a_gap(p, talent, row, then):
+    total = 0
+    for state, chance in next_states(p, talent, row, row.tenure, row.skill)[row.choice].items():
+        given = row.distance, row.year + 1, *state, careers.DISCOUNT, careers.BONUS
+        odds = np.exp(careers.choice_values(p, talent, *given))
+        arriving = [
+            x.get((then.tenure, then.skill), 0) for x in next_states(p, talent, row, *state)
+        ]
+        total += chance * (odds @ arriving) / odds.sum()
+    return total
+
+
 def full_loglik(p, frame):
     total = 0
     for _, person in frame.groupby("id"):
@@ -47,6 +59,8 @@ def full_loglik(p, frame):
                 if then and then.year == row.year + 1:
                     moves = next_states(p, talent, row, row.tenure, row.skill)
                     joint[k] *= moves[row.choice][then.tenure, then.skill]
+                elif then:
+                    joint[k] *= across_a_gap(p, talent, row, then)
                 if row.wage > 0:
                     joint[k] *= stats.lognorm.pdf(
                         row.wage, p["pension"], 0, math.exp(talent + 0.1 * row.tenure)

@@ -186,8 +186,15 @@ class World:
         return found
 
     def loglik(self, p, panel):
-        people = (self.paths(p, rows) for _, rows in panel.groupby("who"))
-        return sum(np.log(sum(path[0] for path in paths)) for paths in people if paths)
+        """Given the states in each person's first row."""
+        total = 0
+        for _, rows in panel.groupby("who"):
+            if paths := self.paths(p, rows):
+                total += np.log(sum(path[0] for path in paths))
+            if self.start:
+                first = rows.nsmallest(1, "period").assign(choice=np.nan, mark=np.nan)
+                total -= np.log(sum(path[0] for path in self.paths(p, first)))
+        return total
 
     def belief(self, p, panel, row):
         """[type, state] at a row, given earlier rows and the row's own states."""

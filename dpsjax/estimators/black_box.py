@@ -23,7 +23,8 @@ from dpsjax.results.specification import Declared, Specification
 from dpsjax.runtime.streams import stream
 from evaluation import InputError, columns
 
-SHORT_STEP, LONG_STEP, PROBING_STEP = 1e-3, 0.1, 0.5  # in standard errors
+SHORT_STEP, PROBING_STEP, LONG_STEP = 1e-3, 0.5, 0.9  # in standard errors
+PROBES = 6  # since a median may well stay where it is in one
 # Runs under random weights. Each direction costs a solution, and the first stage alone far less.
 MOST_DIRECTIONS, MOST_RUNS = 100, 400
 DEEPEST = 8  # objects within objects, among which a function's numbers are looked for
@@ -35,14 +36,20 @@ class BlackBox:
     The first patterns span the second stage's scores, so the two stages' covariance is exact. The
     others are at right angles to those: all such where units are few, and otherwise random ones,
     whose squares are right on average. Patterns are then combined into as few as there are numbers.
+
+    A median, or an optimiser with a tolerance, does not answer a short step. Such a first stage is
+    run under random weights that differ about as much as a bootstrap's do.
     """
 
     def __init__(self, declared: Declared, units: Units) -> None:
         self._declared, self._units = declared, units
         self._count = units.of_person.max() + 1
-        self._probe = self._run(self._signs(0) * PROBING_STEP)
-        self._columns, self._in_functions = what_differs(declared, self._probe)
-        self._base = self._numbers(declared)
+        for number in range(PROBES):
+            self._probe = self._run(self._signs(number) * PROBING_STEP)
+            self._columns, self._in_functions = what_differs(declared, self._probe)
+            self._base, numbers = self._numbers(declared), self._numbers(self._probe)
+            if self._in_functions or not np.array_equal(self._base, numbers, equal_nan=True):
+                break
 
     def warnings(self) -> list[str]:
         """Numbers that heed the rows but not their weights would pass for known."""
@@ -85,21 +92,24 @@ class BlackBox:
                 "each time that it runs on the same rows. Give whatever is random in it a seed."
             )
         by_unit = scores()
-        patterns = self._combined(by_unit)
-        step = SHORT_STEP if self._is_smooth(patterns) else LONG_STEP
+        if self._is_smooth():
+            patterns, step = self._combined(by_unit), SHORT_STEP
+        else:
+            root = np.sqrt(MOST_DIRECTIONS)
+            patterns = np.array(list(map(self._signs, range(MOST_DIRECTIONS)))) / root
+            step = LONG_STEP * root / np.sqrt(self._units.correction)
         runs = (self._run(pattern * step) for pattern in patterns)
         variants = [Variant(each.specification, each.model) for each in runs]
         stage = FirstStage(variants, step, self._columns, self._in_functions)
         return SamplingError(stage, (patterns @ by_unit).T)
 
-    def _is_smooth(self, patterns: np.ndarray) -> bool:
-        """A median, or an optimiser with a tolerance, does not answer a short step."""
+    def _is_smooth(self) -> bool:
         short, long = (
-            np.array([self._change(self._run(pattern * step)) / step for pattern in patterns])
-            for step in (SHORT_STEP, LONG_STEP)
+            np.array([self._change(self._run(self._signs(x) * step)) / step for x in range(PROBES)])
+            for step in (SHORT_STEP, PROBING_STEP)
         )
         misses, sizes = np.linalg.norm([short - long, long], axis=1)
-        return bool(sizes.any() and (misses <= 0.2 * sizes).all())
+        return bool((misses <= 0.5 * sizes).all())
 
     def _combined(self, scores: ByUnit) -> Float[np.ndarray, "direction unit"]:
         sizes = np.linalg.norm(scores, axis=0)

@@ -7,6 +7,8 @@ from dpsjax.optimise.criterion import Criterion, Curvature, Directions, Square, 
 from dpsjax.solver.likelihood import Likelihood
 from dpsjax.solver.transitions import Margins
 
+NEARLY_ZERO = 1e-14
+
 
 class LikelihoodCriterion(Criterion):
     def __init__(self, likelihood: Likelihood, by_person: np.ndarray) -> None:
@@ -21,6 +23,11 @@ class LikelihoodCriterion(Criterion):
 
     def value_and_scores(self, theta: Theta, free: np.ndarray) -> tuple[float, np.ndarray]:
         loglik, scores = self.weighted.loglik_and_lane_scores(theta)
+        if self.margins and self.model.types.count > 1 and np.isfinite(loglik):
+            # A type that cannot make a move has no slope in logs, though it would gain from one.
+            inward = (free & self.margins.reads) * ((theta == 0) * 1.0 - (theta == 1))
+            if inward.any():
+                scores = self.weighted.loglik_and_lane_scores(theta + NEARLY_ZERO * inward)[1]
         return loglik, scores[:, free]
 
     def outer_product(self, theta: Theta, directions: Directions) -> Square:

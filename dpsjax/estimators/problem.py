@@ -15,7 +15,7 @@ from dpsjax.estimators.likelihood import LikelihoodCriterion
 from dpsjax.estimators.panel import about_the_panel, joined
 from dpsjax.estimators.sampling_error import Units
 from dpsjax.estimators.two_step import likelihood_gradient, with_first_stage
-from dpsjax.layout.people import row_weights
+from dpsjax.layout.people import filled_within, row_weights
 from dpsjax.model.declaration import Model
 from dpsjax.optimise.estimate import Estimate, estimate
 from dpsjax.optimise.multistart import Multistart, Progress
@@ -64,6 +64,7 @@ class Problem:
     ) -> None:
         with plain_errors("Problem"):
             self.settings = EstimationSettings(**settings)
+        frame = filled_within(frame, person, [cluster, weights, frequency])
         counted = np.multiply(*row_weights(frame, weights, frequency))
         specification, frame, model = specification_of(model).declared_on(frame, counted, person)
         specification.check(frame, model.by_label(self.settings.fixed))
@@ -84,7 +85,8 @@ class Problem:
         return self._weighted.loglik(self._theta(params))
 
     def loglik_and_gradient(self, params: Mapping[str, float]) -> tuple[float, dict[str, float]]:
-        value, lane_scores = self._weighted.loglik_and_lane_scores(self._theta(params))
+        theta = self._theta(params)
+        value, lane_scores = self._criterion.value_and_scores(theta, np.full(len(theta), True))
         return value, dict(zip(self.parameter_names, lane_scores.sum(axis=0).tolist(), strict=True))
 
     def information(self, params: Mapping[str, float]) -> np.ndarray:

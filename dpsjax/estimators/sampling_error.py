@@ -64,7 +64,7 @@ def fixed_values(model: Model) -> np.ndarray:
 
 def what_differs(declared: Declared, probe: Declared) -> tuple[list[str], bool]:
     model, frames = declared.model, (declared.frame, probe.frame)
-    read = dict.fromkeys([*model.covariates, *model.types.terms[1:], *model.outcomes])
+    read = dict.fromkeys([*model.covariates, *model.types.shares, *model.outcomes])
     columns = [
         name
         for name in read
@@ -72,7 +72,8 @@ def what_differs(declared: Declared, probe: Declared) -> tuple[list[str], bool]:
         and not frames[0][name].equals(frames[1][name])
         and difference(*(each[name].to_numpy(float) for each in frames)).any()
     ]
-    return columns, primitives_of(probe.model) != primitives_of(model)
+    old, new = ((primitives_of(x), x.discount, x.shock_scale) for x in (model, probe.model))
+    return columns, old != new
 
 
 def difference(new: np.ndarray, old: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Each person's weight and cluster."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,6 +40,15 @@ class People:
         members = (self.weights, (self.cluster, self.sample.history_of_person))
         sums = scipy.sparse.csr_array(members) @ scores
         return sums.T @ sums * self.clusters / (self.clusters - 1)
+
+
+def filled_within(frame: pd.DataFrame, person: str | None, names: Iterable[Any]) -> pd.DataFrame:
+    """Columns that are constant for a person, with what some waves lack taken from the others."""
+    lacking = [x for x in dict.fromkeys(names) if person and x in frame and frame[x].hasnans]
+    if not person or not lacking:
+        return frame
+    own = frame.groupby(columns.group_codes(frame, person))[lacking].transform("first")
+    return frame.assign(**{x: frame[x].where(frame[x].notna(), own[x].array) for x in lacking})
 
 
 def row_weights(

@@ -38,6 +38,9 @@ class Sample:
     outcomes: np.ndarray | None = None  # [outcome, step, history], NaN where unseen
     elapsed: np.ndarray | None = None  # [step, history]: periods to the next step, if it is linked
     seen: np.ndarray | None = None  # [state, step, history]: positions, or -1; None if all are seen
+    late: np.ndarray | None = (
+        None  # [history]: whether the first step is a declared start, and no row
+    )
 
     @property
     def known(self) -> np.ndarray:
@@ -131,6 +134,7 @@ def read_sample(
         *(steps.person_of_row, steps.step_of_row, first_row, np.arange(people), outcomes),
         elapsed=steps.elapsed if steps.elapsed.any() else None,
         seen=None if (known == steps.exists).all() else steps.seen,
+        late=steps.late if steps.late.any() else None,
     )
     first = sample.values_at(model, 0, np.arange(people))
     first |= dict(zip(model.covariates, covariates, strict=True))
@@ -173,8 +177,8 @@ def with_hidden_starts(model: Model, sample: Sample) -> Sample:
 
 
 def merged_histories(sample: Sample) -> Sample:
-    names = "profile", "period", "state", "choice", "share_terms", "elapsed", "seen", "outcomes"
-    parts = {name: x for name in names if (x := getattr(sample, name)) is not None}
+    names = "profile", "period", "state", "choice", "share_terms", "elapsed", "seen", "late"
+    parts = {name: x for name in (*names, "outcomes") if (x := getattr(sample, name)) is not None}
     count = len(sample.profile)
     keys = [key for x in parts.values() for key in np.nan_to_num(x, nan=np.inf).reshape(-1, count)]
     history, example = columns.distinct_rows(keys, count)
@@ -206,7 +210,9 @@ def chosen_positions(
     allowed = ", ".join(f"{code} or '{choice}'" for choice, code in codes.items())
     wrong = ~np.isin(found, range(len(codes)))
     fault = f"Column '{name}' is none of the model's {len(codes)} choices"
-    columns.refuse_rows(frame, wrong, fault, f"Recode it as {allowed}.")
+    columns.refuse_rows(
+        frame, wrong, fault, f"Recode it as {allowed}. In a panel, NaN is a missing one."
+    )
     return found.astype(np.int64)
 
 
@@ -215,6 +221,9 @@ def _per_person(
 ) -> np.ndarray:
     first = values[first_row]
     fault = f"Column '{name}' changes within a person"
-    remedy = "It must be constant; declare what changes over time as a state."
+    remedy = (
+        "It must be constant. Declare a covariate that changes as a state; for a weight or a "
+        "cluster, take each person's first."
+    )
     columns.refuse_rows(frame, values != first[who], fault, remedy)
     return first

@@ -26,6 +26,10 @@ class Steps:
     step_of_row: np.ndarray
     first_row: np.ndarray  # [person]: the first that is not left out, if there is one
 
+    @property
+    def late(self) -> np.ndarray:
+        return (self.row[0] == NO_ROW) & (self.elapsed[0] > 0)
+
     def by_step(self, by_row: np.ndarray, filler: float) -> np.ndarray:
         return np.append(by_row, filler)[self.row]
 
@@ -77,8 +81,9 @@ def read_steps(
     apart = np.where(~rows.first & linked & (counted | (apart == 1)), apart, 0).astype(np.int64)
     if model.hidden and (apart[~rows.first] == 0).any():
         raise InputError(
-            f"A hidden state moves from each period to the next, so column '{model.period}' must "
-            'count the periods in whole numbers, and `moves` cannot be "ignore".'
+            f"A hidden state moves from each period to the next, so the rows need a column "
+            f"'{model.period}' that counts the periods, as 0, 1, 2 do and dates do not; and "
+            '`moves` cannot be "ignore".'
         )
     usable = _inferable(model, rows, apart)
     if not usable.any():

@@ -59,6 +59,7 @@ class Trellis:
     candidates: Candidates
     outcomes: np.ndarray | None  # [outcome, distinct set]
     end: np.ndarray  # [step, history]: the last cell of a stretch that begins here, or CERTAIN
+    entry: np.ndarray | None  # [history]: the cell of a late first row's states, or CERTAIN
     thread: np.ndarray  # [step, history]: that of the step's candidates, or NONE
     stranded: np.ndarray  # [step, history]: the first step of a stretch that no path reaches
 
@@ -76,6 +77,7 @@ class _Stretches(NamedTuple):
     begins: np.ndarray
     step: np.ndarray  # of the row at hand, or else the next
     wait: np.ndarray  # periods until that row
+    entering: np.ndarray  # a copy that ends with the states of a late first row
     thread: np.ndarray
 
 
@@ -119,6 +121,7 @@ class _Builder:
             self._outcome[some], example = columns.distinct_rows(keys, given.shape[1])
             self._outcomes = given[:, example]
         self._end, self._thread = np.full(shape, CERTAIN), np.full(shape, NONE)
+        self._entry = None if sample.late is None else np.full(shape[1], CERTAIN)
         self._stranded = np.zeros(shape, dtype=bool)
         self._arcs: list[Arcs] = []
         self._options: list[Options] = []
@@ -127,16 +130,20 @@ class _Builder:
 
     def build(self, begins: np.ndarray) -> Trellis:
         step, history = np.nonzero(begins)
+        late = history[:0] if self._sample.late is None else np.flatnonzero(self._sample.late)
+        entering = np.arange(len(step) + len(late)) >= len(step)
+        step, history = np.append(step, np.zeros_like(late)), np.append(history, late)
         keys = [self._sample.profile[history], self._graph.observed[step, history]]
         thread, example = columns.distinct_rows(keys, len(step))
         cells = self._first_cells(step[example], history[example])
-        live = _Stretches(history, step, step, np.zeros_like(step), thread)
+        live = _Stretches(history, step, step, np.zeros_like(step), entering, thread)
         while len((live := self._unfinished(live, cells)).step):
             live, cells = self._advanced(live, cells)
         candidates = Candidates(*map(np.concatenate, zip(*self._candidates, strict=True)))
         options = Options(*map(np.concatenate, zip(*self._options, strict=True)))
-        arcs = self._useful(np.append(self._end, candidates.cell))
-        found = self._outcomes, self._end, self._thread, self._stranded
+        ends = np.append(self._end, CERTAIN if self._entry is None else self._entry)
+        arcs = self._useful(np.append(ends, candidates.cell))
+        found = self._outcomes, self._end, self._entry, self._thread, self._stranded
         return Trellis(arcs, options, candidates, *found)
 
     def _first_cells(self, step: np.ndarray, history: np.ndarray) -> _Cells:
@@ -164,31 +171,39 @@ class _Builder:
         wanted = self._key(ended.thread, node)
         at = np.searchsorted(keys, wanted)
         cell = np.where(keys[at] == wanted, np.append(cells.number, NOWHERE)[at], NOWHERE)
-        self._end[ended.begins, ended.history] = cell
+        own = ~ended.entering
+        self._end[ended.begins[own], ended.history[own]] = cell[own]
+        if self._entry is not None:
+            self._entry[ended.history[~own]] = cell[~own]
         self._stranded[ended.step, ended.history] |= cell == NOWHERE
 
     def _advanced(self, live: _Stretches, cells: _Cells) -> tuple[_Stretches, _Cells]:
         """By one period. Threads split by what is seen in it."""
         sample, here, at_row = self._sample, (live.step, live.history), live.wait == 0
         unknown = at_row & ~self._known[here]
-        choice = np.where(at_row, sample.choice[here], UNSEEN)
+        cut = at_row & live.entering & (live.step > 0)
+        choice = np.where(at_row & ~cut, sample.choice[here], UNSEEN)
         scored = unknown | (choice == UNSEEN)
-        outcome = np.where(at_row & scored, self._outcome[here], NONE)
-        last = at_row & (self._elapsed[here] == 0)
+        outcome = np.where(at_row & ~cut & scored, self._outcome[here], NONE)
+        last = cut | (at_row & (self._elapsed[here] == 0))
+        listing = unknown & ~live.entering
         seen = np.zeros((0, len(last)), np.int64)
         if sample.seen is not None:
             seen = np.where(unknown, sample.seen[:, *here], NONE)
-        own = np.where(unknown & self._apart, np.arange(len(last)), NONE)
-        keys = [live.thread, choice, unknown, outcome, last, own, *seen]
+        starting = live.step < (0 if sample.late is None else sample.late[live.history])
+        own = np.where(listing & self._apart & ~starting, np.arange(len(last)), NONE)
+        keys = [live.thread, choice, unknown, outcome, last, cut, own, *seen]
         thread, example = columns.distinct_rows(keys, len(last))
 
         of_pair, cell = self._agreeing(live.thread[example], seen[:, example], cells)
         candidate = np.full(len(cell), NONE)
-        listed = unknown[example][of_pair]
+        listed = (unknown & ~cut)[example][of_pair]
         candidate[listed] = sum(len(x.cell) for x in self._candidates) + np.arange(listed.sum())
         found = self._thread_count + of_pair, cells.number[cell], cells.node[cell]
         self._candidates.append(take(Candidates(*found), listed))
-        self._thread[here] = np.where(unknown, self._thread_count + thread, self._thread[here])
+        self._thread[live.step[listing], live.history[listing]] = (
+            self._thread_count + thread[listing]
+        )
         self._thread_count += len(example)
 
         made = choice[example][of_pair]

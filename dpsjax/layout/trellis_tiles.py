@@ -36,6 +36,7 @@ class TileTrellis(NamedTuple):
     starts: Lookups | None
     last_cells: Int[Any, " end"]
     end: Int[Any, "step slot"]  # among those
+    entry: Int[Any, " slot"] | None  # likewise
     cells: Any  # only its length matters
 
 
@@ -99,24 +100,28 @@ def dealt(
         of_starts, move[starting] = table(arcs.option[starting], arcs.following[starting])
         move[starting] += of_moves.item.shape[1]
 
-    size = max(trellis.end.max(), trellis.candidates.cell.max(initial=0), SPARE) + 1
+    ends = trellis.end if trellis.entry is None else np.vstack([trellis.end, trellis.entry])
+    size = max(ends.max(), trellis.candidates.cell.max(initial=0), SPARE) + 1
     tile_of_cell = np.full(max(size, arcs.target.max(initial=0) + 1), NONE)
     tile_of_cell[arcs.target] = tile
     cell, real = np.arange(len(tile_of_cell)), tile_of_cell != NONE
     cell[real] = RESERVED + rank_within(tile_of_cell[real])
 
-    end_tile = np.broadcast_to(homes.tile[profile], trellis.end.shape).ravel()
-    kind, example = _kinds([end_tile, trellis.end.ravel()])
+    end_tile = np.broadcast_to(homes.tile[profile], ends.shape).ravel()
+    kind, example = _kinds([end_tile, ends.ravel()])
     at = end_tile[example], 1 + rank_within(end_tile[example])
-    last_cells = _padded(count, at, cell[trellis.end.ravel()[example]], CERTAIN)
+    last_cells = _padded(count, at, cell[ends.ravel()[example]], CERTAIN)
 
     place, shape = _in_blocks(tile, arcs.layer, count)
     fields = (cell[arcs.source], CERTAIN), (cell[arcs.target], SPARE), (entry[arcs.option], 0)
     by_arc: Any = [_padded(count, place, x, filler, shape) for x, filler in (*fields, (move, 0))]
     cells = np.zeros((count, _room(int(cell[real].max(initial=SPARE)) + 1)), np.int8)
-    end = by_slot(at[1][kind].reshape(trellis.end.shape), 0, np.int32)
+    end = by_slot(at[1][kind].reshape(ends.shape), 0, np.int32)
+    end, entry_of_slot = (end, None) if trellis.entry is None else (end[:, :-1], end[:, -1])
     lookups = of_options._replace(detail=outcomes), of_moves, of_starts
-    return TileTrellis._make([*by_arc, *lookups, last_cells, end, cells]), Places(cell, place)
+    return TileTrellis._make([*by_arc, *lookups, last_cells, end, entry_of_slot, cells]), Places(
+        cell, place
+    )
 
 
 def _kinds(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

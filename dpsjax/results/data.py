@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dpsjax.layout.people import row_weights
+from dpsjax.layout.people import filled_within, row_weights
 from dpsjax.layout.sample import Sample, read_sample, read_states
 from dpsjax.layout.steps import LEFT_OUT
 from dpsjax.model.declaration import Model
+from dpsjax.results.histories import within_histories
 from dpsjax.solver.beliefs import Beliefs, histories_matter
 from dpsjax.solver.likelihood import Likelihood
 from dpsjax.solver.solver import Solver
@@ -96,22 +97,17 @@ class Data:
 
     @property
     def filled(self) -> pd.DataFrame:
-        """The frame, with covariates that some waves lack taken from the person's other rows."""
-        (whole, rows), person = self._whole, self.person
-        lacking = [x for x in self.model.covariates if person and x in whole and whole[x].hasnans]
-        if not lacking:
-            return self.frame
-        own = whole.groupby(columns.group_codes(whole, str(person)))[lacking].transform("first")
-        return self.frame.assign(
-            **{
-                x: self.frame[x].where(self.frame[x].notna(), own[x].to_numpy()[rows])
-                for x in lacking
-            }
-        )
+        """The frame, with what is constant for a person taken from the waves that have it."""
+        (whole, rows), named = self._whole, self.columns
+        names = [*self.model.covariates, named.weights, named.frequency]
+        lacking = [x for x in names if x in whole and x in self.frame and self.frame[x].hasnans]
+        own = filled_within(whole, self.person, lacking)
+        found = {x: self.frame[x].where(self.frame[x].notna(), own[x].array[rows]) for x in lacking}
+        return self.frame.assign(**found)
 
     def masses(self, solver: Solver, by_entry: np.ndarray) -> np.ndarray:
         """[history, type] of a solver of the entries: beliefs, or their slopes, over all rows."""
-        weights = self.columns.row_weights(self.frame)
+        weights = self.columns.row_weights(self.filled)
         whole = weights[np.bincount(self.beliefs.row, minlength=len(weights)) > 0].sum()
         return solver.sample.per_history(by_entry * weights[self.beliefs.row, None] / whole)
 
@@ -139,11 +135,13 @@ class Data:
         return replace(self, frame=self.frame.iloc[first], panel=(whole, rows[first]))
 
     def of_others(self, frame: pd.DataFrame) -> "Data":
-        """Rows that are all among these keep their histories, even under other covariates."""
-        found = self._positions_of(frame)
+        """Rows of these people keep their histories."""
+        whole = self._whole[0]
+        found = within_histories(self.model, whole, frame, self.person, self.columns.choice)
         if found is None:
             return Data(self.model, frame, self.columns)
-        return replace(self, frame=frame, panel=(self._whole[0], found))
+        laid_out = self.estimated_on if found[0] is whole else None
+        return Data(self.model, frame, self.columns, laid_out, found)
 
     def under(self, model: Model, with_columns: Callable[[pd.DataFrame], pd.DataFrame]) -> "Data":
         """The same rows after another run of a first stage."""
@@ -184,24 +182,3 @@ class Data:
             "So nothing can be said of what is unseen there. Correct it, or leave it out.",
         )
         return beliefs
-
-    def _positions_of(self, frame: pd.DataFrame) -> np.ndarray | None:
-        model, whole, choice = self.model, self._whole[0], self.columns.choice
-        keys = [self.person, model.period]
-        seen = [name for name in model.states if name not in model.hidden]
-        if not all(x in whole and x in frame for x in (*keys, *seen)) or frame.empty:
-            return None
-        if not model.mixture and columns.known(frame, seen).all():
-            return None  # no history matters
-        index, asked = (pd.MultiIndex.from_frame(x[keys]) for x in (whole, frame))
-        found = index.get_indexer(asked) if index.is_unique else np.full(1, -1)
-        # Ids and states may agree by chance, so the choices or the covariates must agree too.
-        witnesses = [choice] if choice in frame and choice in whole else model.covariates
-
-        def same(name: str) -> bool:
-            both = pd.concat([whole[name].iloc[found], frame[name]], ignore_index=True)
-            old, new = np.split(pd.factorize(both)[0], 2)
-            return np.array_equal(old, new)
-
-        names = [x for x in (*seen, *witnesses, *model.types.shares, *model.outcomes) if x in frame]
-        return found if found.min() >= 0 and all(x in whole and same(x) for x in names) else None

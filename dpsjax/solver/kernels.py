@@ -71,9 +71,18 @@ def log_steps(observer: Observer) -> tuple[BySeen, BySeen, Filtered | None]:
 
 
 def _log_joint(program: Program, theta: LaneTheta, tables: Tables, tile: Tile) -> list[BySlot]:
-    """For each type, the log probability of being of it and of all that a history shows."""
-    known, stretches, _ = log_steps(Observer.of(program, theta, tables, tile))
-    by_type = zip(log_shares(program, theta, tile), known + stretches, strict=True)
+    """For each type, the log probability of being of it and of all that a history shows.
+
+    That is given the state in which someone is first seen, since samples are often drawn by it:
+    a payroll has only those who have not yet quit.
+    """
+    known, stretches, cells = log_steps(Observer.of(program, theta, tables, tile))
+    shares = log_shares(program, theta, tile)
+    if cells and tile.trellis and tile.trellis.entry is not None:
+        entering = rows(cells.log_at(tile.trellis.last_cells), tile.trellis.entry).T
+        anyone = logsumexp([x + y for x, y in zip(shares, entering, strict=True)])
+        shares = [share - jnp.where(anyone <= IMPOSSIBLE, 0, anyone) for share in shares]
+    by_type = zip(shares, known + stretches, strict=True)
     return [share + steps.sum(axis=0) for share, steps in by_type]
 
 
