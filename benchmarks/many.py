@@ -107,7 +107,7 @@ def migration(count):
         utility=utility,
         moves=lambda s, p: {"place": places},
         tables=tables,
-        types=dpsjax.Types(2),
+        types=dpsjax.Types(2, first_states=False),
         parameters={x: Parameter() for x in ("wage", "home", "distance")}
         | {"move": Parameter([3, 6], by_type=True)},
     )

@@ -108,6 +108,13 @@ def shares(p, row):
     return np.array([1, math.exp(index)]) / (1 + math.exp(index))
 
 
+def moved(p, row, then):
+    """For each type, the chance of the move, but for a factor that they share."""
+    talents = np.array([p["talent[1]"], p["talent[2]"]])
+    learns = 1 / (1 + np.exp(row.distance - p["ease"] - talents))
+    return 1 if row.choice != 2 else learns if then.skill > row.skill else 1 - learns
+
+
 def joint(p, rows, **options):
     """For each type, the chance of being of it and making one person's choices."""
     return shares(p, rows[0]) * math.prod(by_type(p, row, **options)[:, row.choice] for row in rows)

@@ -179,7 +179,11 @@ def fleets():
     model = buses(2000).model()
     parameters = {**model.parameters, "price": Parameter([4, 10], by_type=True)}
     model = replace(
-        model, utility=utility, parameters=parameters, covariates=["size"], types=dpsjax.Types(2)
+        model,
+        utility=utility,
+        parameters=parameters,
+        covariates=["size"],
+        types=dpsjax.Types(2, first_states=False),
     )
     params = {"cost": 2.3, "price[1]": 4, "price[2]": 10, "beta": 0.9999, "share[2:const]": 0}
     problem = dpsjax.Problem(model, fleets_rows(), choice="choice")

@@ -186,6 +186,6 @@ def test_a_probability_of_zero_keeps_its_derivative():
 
 def test_a_counterfactual_may_change_how_a_hidden_state_starts():
     p = {"sd": 1, "wet[0->1]": 0.2, "wet[1->0]": 0.1, "wet[1:const]": 0}
-    solution = dpsjax.solve(weather(), p, pd.DataFrame(index=[0]))
+    solution = dpsjax.solve(weather(), p, pd.DataFrame({"id": [0]}))
     found = solution.counterfactual(params={"wet[1:const]": np.log(3)}, periods=2).states["value"]
     assert found.tolist() == pytest.approx([0.75, 0.75 * 0.9 + 0.25 * 0.2])

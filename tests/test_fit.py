@@ -1,5 +1,6 @@
 """What follows from a fit of a user's own model."""
 
+import itertools
 import json
 
 import numpy as np
@@ -57,11 +58,15 @@ def test_simulation_follows_its_seed(fit, panel):
 
 
 def test_predictions_and_their_errors_match_enumeration(fit, panel):
-    rows, bonus = panel.query("who == 4").drop(columns="choice"), [0, 1.0, 1, 1, 1]
+    rows, bonus = panel.query("who == 4"), [0, 1.0, 1, 1, 1]
 
     def expected(p):
-        shares = careers.shares(p, next(rows.itertuples()))
-        return [shares @ careers.by_type(p, row, bonus=bonus) for row in rows.itertuples()]
+        own = list(rows.itertuples())
+        joint, found = careers.shares(p, own[0]), []
+        for row, then in zip(own, [*own[1:], own[-1]], strict=True):
+            found.append(joint @ careers.by_type(p, row, bonus=bonus) / joint.sum())
+            joint = joint * careers.by_type(p, row)[:, row.choice] * careers.moved(p, row, then)
+        return found
 
     found = fit.predict(rows, tables={"bonus": bonus}, std_errors=True)
     assert_allclose(found[careers.CHOICES], expected(fit.params), atol=1e-13)
@@ -76,7 +81,9 @@ def test_an_unavailable_choice_is_predicted_never_and_surely(fit):
 
 def test_posterior_types_follow_bayes_rule(fit, panel):
     rows = panel.query("who == 4")
-    joint = careers.joint(fit.params, list(rows.itertuples()))
+    own = list(rows.itertuples())
+    moves = [careers.moved(fit.params, *pair) for pair in itertools.pairwise(own)]
+    joint = careers.joint(fit.params, own) * np.prod(moves, axis=0)
     assert_allclose(fit.type_probabilities().loc[rows.index], [joint / joint.sum()] * len(rows))
 
 

@@ -54,7 +54,7 @@ def machines(**changes):
         "utility": utility,
         "moves": moves,
         "parameters": parameters,
-        "types": dpsjax.Types(2),
+        "types": dpsjax.Types(2, first_states=False),
     }
     return dpsjax.Model(
         **given | {"periods": None, "discount": "beta", "shock_scale": "sigma"} | changes
