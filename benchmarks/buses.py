@@ -23,9 +23,11 @@ def econirl_fit(buses):
 
 def main():
     buses = pd.read_csv(progresa.folder().parent / "bus-engines/buses.csv").query("group == 4")
-    ours = [functools.partial(estimate, buses, **x) for x in ({}, {"starts": 1})]
-    default, one = medians(*ours, rounds=15)
-    print(f"ours: {1e3 * default:.0f} ms by default, {1e3 * one:.0f} ms with one", flush=True)
+    known = functools.partial(estimate, buses, first_stage_errors=False)  # as the peer's errors are
+    ours = known, functools.partial(known, starts=1), functools.partial(estimate, buses)
+    default, one, whole = medians(*ours, rounds=15)
+    print(f"ours: {1e3 * default:.0f} ms with default starts, {1e3 * one:.0f} ms with one")
+    print(f"with errors that allow for the first stage: {1e3 * whole:.0f} ms", flush=True)
     if importlib.util.find_spec("econirl"):
         (peer,) = medians(functools.partial(econirl_fit, buses), rounds=1)
         print(f"econirl, one start: {peer:.1f} s, {peer / default:.0f}x and {peer / one:.0f}x")

@@ -105,7 +105,7 @@ class BlackBox:
 
     def _is_smooth(self) -> bool:
         short, long = (
-            np.array([self._change(self._run(self._signs(x) * step)) / step for x in range(PROBES)])
+            np.array([self._slope(self._signs(number), step) for number in range(PROBES)])
             for step in (SHORT_STEP, PROBING_STEP)
         )
         misses, sizes = np.linalg.norm([short - long, long], axis=1)
@@ -161,17 +161,18 @@ class BlackBox:
         np.add.at(keys, unit, hashes.to_numpy())
         return keys.argsort(kind="stable").argsort()
 
-    def _slope(self, pattern: np.ndarray) -> np.ndarray:
-        step = PROBING_STEP / max(1, np.abs(pattern).max())
-        return self._change(self._run(pattern * step)) / step
+    def _slope(self, pattern: np.ndarray, step: float = PROBING_STEP) -> np.ndarray:
+        step /= max(1, np.abs(pattern).max())
+        return self._change(self._run(pattern * step, freeze=self._in_functions)) / step
 
-    def _run(self, pattern: np.ndarray) -> Declared:
+    def _run(self, pattern: np.ndarray, freeze: bool = True) -> Declared:
         units, (specification, frame, _) = self._units, self._declared
         people, person = units.people, units.people.sample.person_of_row
         change = units.shift * pattern[units.of_person] * np.sqrt(units.correction)
         copies = np.maximum(people.copies + change, people.copies / 10)
         frame = frame.assign(**{Specification.TIMES_DRAWN: copies[person]})
-        return specification.declared_on(frame, (copies * people.sampling)[person])
+        declare = specification.declared_on if freeze else specification.unfrozen_on
+        return declare(frame, (copies * people.sampling)[person])
 
     def _change(self, moved: Declared) -> np.ndarray:
         numbers = self._numbers(moved)

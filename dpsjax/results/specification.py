@@ -113,16 +113,22 @@ class Specification(ABC):
     def declared_on(
         self, frame: pd.DataFrame, weights: np.ndarray, person: str | None = None
     ) -> Declared:
-        """Runs every step, on a copy, since draws run side by side."""
+        found = self.unfrozen_on(frame, weights, person)
+        return found._replace(frame=found.frame.copy(), model=frozen(found.model))
+
+    def unfrozen_on(
+        self, frame: pd.DataFrame, weights: np.ndarray, person: str | None = None
+    ) -> Declared:
+        """Runs every step, on a copy, since draws run side by side. It traces nothing."""
         fitted = copy.deepcopy(self).for_people(frame, weights, person).first_stage(frame, weights)
-        frame = fitted.with_columns(frame).copy()
+        frame = fitted.with_columns(frame)
         model = fitted.declare(frame, weights)
         if not isinstance(model, Model):
             raise InputError(f"{type(self).__name__}.declare must return a dpsjax.Model.")
         model = _with_types(model, self._type_count)
         if self._parameter_names is not None:
             model = model.for_parameters(self._parameter_names)
-        return Declared(fitted, frame, frozen(model))
+        return Declared(fitted, frame, model)
 
 
 class AsDeclared(Specification):
