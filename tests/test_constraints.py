@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
+from scipy.stats import bernoulli
 
 import dpsjax
 from dpsjax import Categorical, InputError, Ordered, Parameter, Problem, SumToOne, Types
@@ -130,6 +131,27 @@ def test_an_undeclared_last_probability_is_never_negative(counts, optimizer):
     assert_multinomial(fit, counts, NAMES[:2])
     assert all(1 - x.params["q0"] - x.params["q1"] >= 0 for x in fit.optima)
     assert any("estimated at zero" in each for each in fit.warnings) == (counts[2] == 0)
+
+
+def test_an_edge_is_found_whatever_a_covariates_zero():
+    def chances(s, p):
+        chance = p["q"] + p["slope"] * s.z
+        return [chance, 1 - chance]
+
+    model = steps_model(chances, {"q": Parameter(0.5), "slope": Parameter()}, covariates=["z"])
+    z = np.arange(200) % 5
+    moved = np.random.default_rng(0).random(200) < (4 - z) / 8
+    row = np.arange(400)
+    frame = pd.DataFrame({"who": row // 2, "period": row % 2, "y": row % 3 % 2})
+    frame["at"] = moved.repeat(2) * frame.period
+    best = minimize_scalar(
+        lambda slope: -bernoulli.logpmf(moved, slope * (4 - z)).sum(), bounds=(0.01, 0.24)
+    )
+    for zero in 20, 1985:
+        shifted = frame.assign(z=z.repeat(2) + zero)
+        fit = Problem(model, shifted, choice="y", person="who", moves="score").fit()
+        assert fit.converged
+        assert_allclose(fit.params["slope"], best.x, atol=1e-5)
 
 
 @pytest.mark.slow

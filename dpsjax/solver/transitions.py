@@ -101,6 +101,13 @@ def _of_outcomes(
     ]
 
 
+def _least(array: Array) -> Array:
+    """Over the first and last axes. The derivative of `min` looks for entries equal to the least,
+    and finds none if the compiler has computed them twice and rounded them differently."""
+    flat = jnp.moveaxis(array, -1, 0).reshape(array.shape[0] * array.shape[-1], -1)
+    return jnp.take_along_axis(flat, flat.argmin(axis=0)[None], axis=0)[0]
+
+
 def _margins(program: Program, theta: Array, tables: Tables, tile: Tile) -> tuple[Array, Array]:
     primitives = program.primitives
     if all(kind != "covariates" for kind, _ in _read_by_margins(primitives)):
@@ -109,7 +116,7 @@ def _margins(program: Program, theta: Array, tables: Tables, tile: Tile) -> tupl
     arrays = jax.tree.leaves(flows.transitions)
     if primitives.outcomes.sources:
         arrays += _of_outcomes(program, theta, tables, tile, flows.utility)
-    least = [jnp.where(jnp.abs(x) < ZERO, 1, x).min(axis=(0, -1)).ravel() for x in arrays]
+    least = [_least(jnp.where(jnp.abs(x) < ZERO, 1, x)) for x in arrays]
     return jnp.concatenate(least), _sum_farthest_from_one(program, flows.transitions, tile)
 
 
