@@ -124,6 +124,24 @@ def test_utilities_in_dollars(dollars):
     assert_allclose(fit.covariance / dollars**2, plain.covariance, rtol=1e-3)
 
 
+def test_the_unit_of_money_under_a_power():
+    def utility(s, p):
+        gain = ((s.x + s.z) ** (1 - p["g"]) - s.x ** (1 - p["g"])) / (1 - p["g"])
+        return {"no": p["k"], "yes": p["a"] * gain}
+
+    generator = np.random.default_rng(1)
+    income = np.exp(generator.normal(0, 0.6, 1500)).round(1) + 0.2
+    works = generator.logistic(size=1500) < 4 * (income**-0.5 - (income + 1) ** -0.5) - 1.2
+    frame = pd.DataFrame({"period": 0, "y": works * 1})
+    declared = {"a": Parameter(1), "g": Parameter(2), "k": Parameter()}
+    model = logit.model(utility=utility, parameters=declared)
+    plain = fitted(frame.assign(x=income, z=1), model, starts=8)
+    assert not plain.flags
+    for unit in 100, 1000, 30000:
+        fit = fitted(frame.assign(x=income * unit, z=unit), model, starts=8)
+        assert_same_but_for(fit, plain, ["a"])
+
+
 @pytest.mark.slow
 def test_a_poor_start_does_not_turn_a_flat_direction_into_a_runaway():
     model = scores_model(

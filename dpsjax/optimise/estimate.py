@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from dpsjax.layout.people import People
-from dpsjax.optimise.ascent import CONVERGED, ascend, rough_information
+from dpsjax.optimise.ascent import CONVERGED, ascend, maximise, rough_information
 from dpsjax.optimise.convergence import Convergence, finish
-from dpsjax.optimise.diagnostics import warnings_of
+from dpsjax.optimise.diagnostics import CLOSE, warnings_of
 from dpsjax.optimise.inference import Flag, Uncertainty, infer
 from dpsjax.optimise.multistart import Multistart
 from dpsjax.optimise.objective import Evaluation, Objective
 from dpsjax.optimise.pilot import piloted
+from dpsjax.optimise.ridges import looked_at_again
 from dpsjax.optimise.search import LocalMaximum, Search, merged
 from dpsjax.optimise.settings import EstimationSettings
 from dpsjax.optimise.space import Point
@@ -100,6 +101,19 @@ def _nearest(
     return found
 
 
+def _without_stragglers(objective: Objective, maxima: list[LocalMaximum]) -> list[LocalMaximum]:
+    """Starts stop early on a curved ridge, each at its own height. So a close runner-up climbs on,
+    until one stays apart from the best."""
+    while len(maxima) > 1 and maxima[0].at.value - maxima[1].at.value < CLOSE:
+        count = len(maxima)
+        for maximum in maxima[:2]:
+            maximum.at = maximise(objective, maximum.at, CONVERGED / 10)
+        maxima = merged(maxima)
+        if len(maxima) == count:
+            break
+    return maxima
+
+
 def estimate(
     objective: Objective,
     people: People,
@@ -128,15 +142,20 @@ def estimate(
 
     if not maxima:
         raise InputError("What is to be maximised is not finite at any start.")
+    if not space.prior and space.measured.any():
+        maxima = _without_stragglers(objective, maxima)
     tested: list[Convergence] = []
+    judged_by: list[Objective] = []
     for maximum in maxima[:CONTENDERS]:
         if not tested or maximum.at.value > tested[0].at.value - CONTENDING:
             convergence = finish(objective, maximum.at, labels.in_order)
             convergence = _nearest(objective, convergence, maximum, declared, labels)
+            judge, convergence = looked_at_again(objective, convergence, labels)
             maximum.at = convergence.at
+            judged_by.append(judge)
             tested.append(convergence)
     maxima = merged(maxima)
-    best = max(tested, key=lambda each: each.at.value)
+    best, judge = max(zip(tested, judged_by, strict=True), key=lambda each: each[0].at.value)
 
     def optimum(maximum: LocalMaximum, prior: float | None) -> Optimum:
         at: Evaluation = maximum.at
@@ -149,7 +168,7 @@ def estimate(
         [space.prior / SENSITIVITY_FACTOR, space.prior * SENSITIVITY_FACTOR] if space.prior else []
     )
     leaders = maxima[:SENSITIVITY_STARTS]
-    uncertainty, flags = infer(objective, best, people, settings.errors)
+    uncertainty, flags = infer(judge, best, people, settings.errors)
     return Estimate(
         optima=[optimum(maximum, space.prior) for maximum in maxima],
         other_priors=[

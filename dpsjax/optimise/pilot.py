@@ -8,7 +8,7 @@ import scipy.linalg
 from dpsjax.optimise.ascent import maximise
 from dpsjax.optimise.criterion import Criterion, Theta
 from dpsjax.optimise.objective import Evaluation, Objective
-from dpsjax.optimise.space import Space, Square, measured_at
+from dpsjax.optimise.space import Space, measured_at
 from dpsjax.optimise.type_labels import TypeLabels
 
 NEAR_ENOUGH = 0.5  # the gain at which it stops: before anything has run off, and its scores vanish
@@ -93,13 +93,8 @@ def _without_types(space: Space, labels: TypeLabels) -> Space:
     )
 
 
-def _ruler_in(space: Space, other: Space) -> Square:
-    """The other's ruler, for this space's points."""
-    return other.ruler * np.outer(space.scale / other.scale, space.scale / other.scale)
-
-
 def _agree(old: Space, new: Space) -> bool:
-    squares = scipy.linalg.eigvalsh(_ruler_in(new, old), new.ruler)
+    squares = scipy.linalg.eigvalsh(new.ruler_of(old), new.ruler)
     return bool(squares[0] > AGREEING**-2 and squares[-1] < AGREEING**2)
 
 
@@ -107,7 +102,7 @@ def _confirmed(objective: Objective, old: Space) -> Space:
     """Scores also vanish where a parameter runs off. So a unit that has grown far longer stands
     only if the objective is quadratic that way; otherwise the old one does."""
     space = objective.space
-    squares, axes = scipy.linalg.eigh(_ruler_in(space, old), space.ruler)
+    squares, axes = scipy.linalg.eigh(space.ruler_of(old), space.ruler)
     grown = np.flatnonzero(squares > AGREEING**2)
     if not len(grown):
         return space

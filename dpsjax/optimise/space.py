@@ -79,6 +79,10 @@ class Space:
     def length(self, move: Point) -> float:
         return math.sqrt(abs(move @ self.ruler @ move))
 
+    def ruler_of(self, other: "Space") -> Square:
+        """The other's ruler, for this space's points."""
+        return other.ruler * np.outer(self.scale / other.scale, self.scale / other.scale)
+
     def allows(self, point: Point) -> bool:
         inside = ((self.lower <= point) & (point <= self.upper)).all()
         return bool(inside) and self.walls.allow(point, TOUCHING)
