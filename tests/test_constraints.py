@@ -149,7 +149,7 @@ def test_an_edge_is_found_whatever_a_covariates_zero():
     )
     for zero in 20, 1985:
         shifted = frame.assign(z=z.repeat(2) + zero)
-        fit = Problem(model, shifted, choice="y", person="who", moves="score").fit()
+        fit = Problem(model, shifted, choice="y", person="who", moves="score").fit(starts=1)
         assert fit.converged
         assert_allclose(fit.params["slope"], best.x, atol=1e-5)
 

@@ -1,13 +1,16 @@
 """A short first ascent, so that scales measured at a poor start do not bind the search."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 
 from dpsjax.optimise.ascent import maximise
+from dpsjax.optimise.convergence import judge
 from dpsjax.optimise.criterion import Criterion, Theta
 from dpsjax.optimise.objective import Evaluation, Objective
+from dpsjax.optimise.ridges import borne_out
 from dpsjax.optimise.space import Space, measured_at
 from dpsjax.optimise.type_labels import TypeLabels
 
@@ -58,7 +61,15 @@ def measured_again(criterion: Criterion, space: Space, maximum: Theta) -> Space:
     space = replace(space, given=maximum)
     if not space.measured.any():
         return space
-    return _confirmed(Objective(criterion, measured_at(criterion, space, maximum)), space)
+    there = Objective(criterion, measured_at(criterion, space, maximum))
+    cautious = _confirmed(there, space)
+    if space.prior or np.array_equal(cautious.ruler, there.space.ruler):
+        return cautious
+    with suppress(np.linalg.LinAlgError):  # a straight step confirms nothing on a curved ridge
+        found = judge(there, there(there.space.point(maximum)))
+        if found.converged and borne_out(there, found):
+            return there.space
+    return cautious
 
 
 def _in_strides(objective: Objective, at: Evaluation) -> Evaluation:

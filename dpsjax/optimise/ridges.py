@@ -14,7 +14,7 @@ from dpsjax.optimise.ascent import ascend
 from dpsjax.optimise.convergence import Convergence, finish
 from dpsjax.optimise.inference import FLAT
 from dpsjax.optimise.objective import Objective
-from dpsjax.optimise.space import Square, measured_at
+from dpsjax.optimise.space import measured_at
 from dpsjax.optimise.type_labels import TypeLabels
 from dpsjax.optimise.walls import along
 
@@ -48,10 +48,8 @@ def looked_at_again(
         return objective, first
     if not (settled and found.converged):
         return objective, first
-    values, axes = _axes(there, found)
-    curved = values > FLAT
-    better = not first.converged or (values < WEAK).sum() < weak
-    if better and _borne_out(there, found, axes[:, curved] / values[curved] @ axes[:, curved].T):
+    better = not first.converged or (_axes(there, found)[0] < WEAK).sum() < weak
+    if better and borne_out(there, found):
         return Objective(objective.criterion, replace(space, ruler=ruler)), found
     return objective, first
 
@@ -67,10 +65,13 @@ def _axes(objective: Objective, found: Convergence) -> tuple[np.ndarray, np.ndar
     return values, basis @ axes
 
 
-def _borne_out(objective: Objective, found: Convergence, covariance: Square) -> bool:
+def borne_out(objective: Objective, found: Convergence) -> bool:
     """Whether each parameter's profile falls as it should, a nudge to either side. A straight
     nudge leaves a curved ridge, so the other parameters climb back to it."""
     space, expected = objective.space, NUDGE**2 / 2
+    values, axes = _axes(objective, found)
+    curved = values > FLAT
+    covariance = axes[:, curved] / values[curved] @ axes[:, curved].T
     for own, nudge in product(np.flatnonzero(np.diag(covariance) > 0), (NUDGE, -NUDGE)):
         point = found.at.point + nudge * covariance[own] / np.sqrt(covariance[own, own])
         if not space.allows(point):
