@@ -1,14 +1,17 @@
 """A short first ascent, so that scales measured at a poor start do not bind the search."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 
 from dpsjax.optimise.ascent import maximise
+from dpsjax.optimise.convergence import judge
 from dpsjax.optimise.criterion import Criterion, Theta
 from dpsjax.optimise.objective import Evaluation, Objective
-from dpsjax.optimise.space import Space, Square, measured_at
+from dpsjax.optimise.ridges import borne_out
+from dpsjax.optimise.space import Space, measured_at
 from dpsjax.optimise.type_labels import TypeLabels
 
 NEAR_ENOUGH = 0.5  # the gain at which it stops: before anything has run off, and its scores vanish
@@ -58,7 +61,15 @@ def measured_again(criterion: Criterion, space: Space, maximum: Theta) -> Space:
     space = replace(space, given=maximum)
     if not space.measured.any():
         return space
-    return _confirmed(Objective(criterion, measured_at(criterion, space, maximum)), space)
+    there = Objective(criterion, measured_at(criterion, space, maximum))
+    cautious = _confirmed(there, space)
+    if space.prior or np.array_equal(cautious.ruler, there.space.ruler):
+        return cautious
+    with suppress(np.linalg.LinAlgError):  # a straight step confirms nothing on a curved ridge
+        found = judge(there, there(there.space.point(maximum)))
+        if found.converged and borne_out(there, found):
+            return there.space
+    return cautious
 
 
 def _in_strides(objective: Objective, at: Evaluation) -> Evaluation:
@@ -93,13 +104,8 @@ def _without_types(space: Space, labels: TypeLabels) -> Space:
     )
 
 
-def _ruler_in(space: Space, other: Space) -> Square:
-    """The other's ruler, for this space's points."""
-    return other.ruler * np.outer(space.scale / other.scale, space.scale / other.scale)
-
-
 def _agree(old: Space, new: Space) -> bool:
-    squares = scipy.linalg.eigvalsh(_ruler_in(new, old), new.ruler)
+    squares = scipy.linalg.eigvalsh(new.ruler_of(old), new.ruler)
     return bool(squares[0] > AGREEING**-2 and squares[-1] < AGREEING**2)
 
 
@@ -107,7 +113,7 @@ def _confirmed(objective: Objective, old: Space) -> Space:
     """Scores also vanish where a parameter runs off. So a unit that has grown far longer stands
     only if the objective is quadratic that way; otherwise the old one does."""
     space = objective.space
-    squares, axes = scipy.linalg.eigh(_ruler_in(space, old), space.ruler)
+    squares, axes = scipy.linalg.eigh(space.ruler_of(old), space.ruler)
     grown = np.flatnonzero(squares > AGREEING**2)
     if not len(grown):
         return space
