@@ -41,11 +41,14 @@ CASES = {
 
 
 def recovery(case, draws):
-    """Each fit has one start, from the declared values and not the true ones."""
+    """Fits start from the declared values, and not the true ones. Few starts keep it quick."""
     model, rows_of, truth = CASES[case]
+    starts = 2 if case == "late-entry" else 1  # there, one ends at a lower maximum now and then
 
     def fit_of_draw(number):
-        return dpsjax.Problem(model, rows_of(number), choice="choice", person="id").fit(starts=1)
+        return dpsjax.Problem(model, rows_of(number), choice="choice", person="id").fit(
+            starts=starts
+        )
 
     return dpsjax.monte_carlo(fit_of_draw, truth, draws)
 

@@ -23,7 +23,7 @@ EFFECT = "effect", "new.csv", "--outcome", "enrolled", "--treatment", "treated"
 CACHES = "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"
 COMPILES = """
 from dpsjax.cli import _command
-with _command("progress"):
+with _command("progress", None):
     import jax
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     for size in 2, 3:
