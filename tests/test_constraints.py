@@ -13,6 +13,8 @@ from dpsjax import Categorical, InputError, Ordered, Parameter, Problem, SumToOn
 from tests import logit
 from tests.logit import OPTIMIZERS
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["q0", "q1", "q2", "q3"]
 FRAME = logit.people()
 
@@ -79,7 +81,6 @@ def test_probabilities_are_the_observed_shares(counts, optimizer):
     assert {name: fit.params[name] for name in extreme} == extreme
 
 
-@pytest.mark.slow
 def test_a_row_of_probabilities_for_each_state():
     counts = np.array([[40, 10, 0, 0], [5, 20, 20, 5], [0, 0, 0, 30], [1, 0, 9, 40]])
     rows = [[f"at[{i}->{j}]" for j in range(4)] for i in range(4)]
@@ -154,7 +155,6 @@ def test_an_edge_is_found_whatever_a_covariates_zero():
         assert_allclose(fit.params["slope"], best.x, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_an_edge_that_curves_gives_the_delta_methods_errors():
     model = steps_model(
         lambda s, p: [jnp.exp(p["q0"]), jnp.exp(p["q1"]), 1 - jnp.exp(p["q0"]) - jnp.exp(p["q1"])],
@@ -166,7 +166,6 @@ def test_an_edge_that_curves_gives_the_delta_methods_errors():
     assert_allclose(fit.covariance.iloc[1:, 1:], covariance / np.outer(shares, shares), rtol=1e-3)
 
 
-@pytest.mark.slow
 def test_an_outcomes_chance_is_never_negative():
     def grade(s, p):
         return dict.fromkeys(["no", "yes"], Categorical([p["b"], p["c"], 1 - p["b"] - p["c"]]))
@@ -180,7 +179,6 @@ def test_an_outcomes_chance_is_never_negative():
     assert_multinomial(fit, np.bincount(FRAME.z.astype(int)), ["b", "c"])
 
 
-@pytest.mark.slow
 def test_a_deviation_is_not_negative_where_the_outcome_is_unseen():
     model = logit.model(
         utility=lambda s, p: {"no": 0.0, "yes": p["a"]},
@@ -215,7 +213,6 @@ def test_an_order_changes_nothing_unless_it_binds(optimizer):
     assert_allclose(tied.table().iloc[:, :2], pooled.table().iloc[[0, 1, 1], :2], atol=1e-6)
 
 
-@pytest.mark.slow
 def test_constraints_on_types():
     """Two kinds of people draw six grades each, and one kind never draws the last."""
     generator, kind = np.random.default_rng(0), (np.arange(300) % 3 == 0).repeat(6)

@@ -14,6 +14,8 @@ from dpsjax import Fit, InputError, Parameter, Problem
 from evaluation import Roster
 from tests.test_specifications import STATIC, InAClosure, Undeclared, Wages
 
+pytestmark = pytest.mark.slow
+
 generator = np.random.default_rng(1)
 ROWS = pd.DataFrame({"period": 0, "region": generator.integers(4, size=600)})
 ROWS["village"], luck = generator.integers(40, size=600), generator.normal(size=600)
@@ -204,7 +206,6 @@ def results_of(fit, rows):
     return np.array([own, [*errors, *(x for each in tables for x in each.std_error)]])
 
 
-@pytest.mark.slow
 def test_a_wage_equation_from_other_households_adds_its_own_variance(tmp_path):
     earners = ROSTER.earners.assign(household=lambda x: "other " + x.household)
     roster = Roster(earners, household="household", province="province")
@@ -238,7 +239,6 @@ def test_a_wage_equation_from_other_households_adds_its_own_variance(tmp_path):
     assert "take it as known" in schooling_fit(loaded.specification, rows).warnings[-1]
 
 
-@pytest.mark.slow
 def test_pass_rates_influences_agree_with_running_them_again():
     class BlackBox(dpsjax.SchoolingModel):
         def influence(self, *_):

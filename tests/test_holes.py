@@ -13,6 +13,8 @@ from benchmarks import workers
 from benchmarks.workers import TRUTH
 from dpsjax import InputError, Parameter
 
+pytestmark = pytest.mark.slow
+
 PANEL = workers.panel(20_000, seed=0)
 SMALL = PANEL[PANEL.id < 500]
 
@@ -63,6 +65,15 @@ def test_a_sample_drawn_by_its_first_state_is_not_biased_by_a_declared_start():
     experienced = PANEL.id[(PANEL.age == 25) & (PANEL.experience >= 1)]
     rows = PANEL[PANEL.id.isin(experienced) & (PANEL.age >= 25)]
     assert_recovers(problem_of(rows, workers.model(initial={"experience": 0})).fit(starts=1), TRUTH)
+
+
+def test_a_cross_section_after_a_declared_start_is_predicted_where_it_stands():
+    starts = dict.fromkeys(["returns", "commute", "taste"], Parameter())
+    model = workers.model(types=dpsjax.Types(1), parameters=starts, initial={"experience": 0})
+    rows = SMALL[SMALL.age == 26]
+    fit = dpsjax.Problem(model, rows, choice="choice").fit(starts=1)
+    plain = dpsjax.solve(dataclasses.replace(model, initial=None), fit.params)
+    assert_allclose(fit.predict(), plain.predict(rows))
 
 
 def test_shares_that_leave_out_a_telling_first_state_get_a_warning():

@@ -168,7 +168,7 @@ def test_the_tests_import_without_what_windows_lacks(python):
 def test_commands_that_fit_limit_the_libraries_that_threadpoolctl_cannot(python, tmp_path):
     script = (
         "import os, sys; from dpsjax.cli import _command; assert 'numpy' not in sys.modules\n"
-        "with _command('study'):\n"
+        "with _command('study', None):\n"
         "    print(os.environ['MKL_NUM_THREADS'], os.environ['VECLIB_MAXIMUM_THREADS'])"
     )
     done = python("-c", script, MKL_NUM_THREADS=4, XDG_CACHE_HOME=tmp_path)

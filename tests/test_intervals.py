@@ -14,6 +14,8 @@ import dpsjax
 from dpsjax import InputError, Parameter, Problem
 from tests import logit
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = logit.people()
 
 

@@ -16,6 +16,8 @@ from dpsjax import InputError, Parameter, Problem
 from dpsjax.runtime import compiler
 from tests import logit
 
+pytestmark = pytest.mark.slow
+
 AT = {"a": 0.3, "b": 0.7, "c": -0.4}
 MAPS = Path("/proc/self/maps")
 
@@ -76,7 +78,6 @@ def test_a_solution_outlives_edits():
     assert_array_equal(answers(solution), expected)
 
 
-@pytest.mark.slow
 def test_a_fit_and_its_problem_outlive_edits(tmp_path):
     def results(edits):
         model, frame, edit = editable()
@@ -132,7 +133,6 @@ def test_a_pickle_gives_the_same_or_is_refused():
         pickle.loads(cloudpickle.dumps(problem))
 
 
-@pytest.mark.slow
 def test_draws_of_a_specification_whose_globals_changed_are_refused():
     model, frame, _ = editable()
     bonus = np.zeros(2)
@@ -171,7 +171,6 @@ def test_other_discounts_and_scales_compile_nothing(periods, compilations):
     assert not compilations
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists its memory maps")
 def test_old_compiled_code_is_freed(monkeypatch):
     if hasattr(compiler, "_code"):

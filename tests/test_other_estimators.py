@@ -12,6 +12,8 @@ from benchmarks import hotz_miller
 from benchmarks.moments import CASES, PERIODS, rates
 from dpsjax import InputError
 
+pytestmark = pytest.mark.slow
+
 
 def problem_of(case):
     return hotz_miller.problem_of(case, np.random.default_rng(0))
@@ -29,7 +31,6 @@ def test_hotz_miller_is_refused_where_the_future_is_not_seen(case):
     assert_allclose(nested.theta, started.theta, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_hotz_miller_works_where_the_data_support_it():
     problem = problem_of("full")
     two_step, nested = (problem.fit(estimator=x).table() for x in ("hotz_miller", "npl"))
@@ -93,7 +94,6 @@ def test_errors_that_count_periods_as_people_are_widened():
     assert ["pool a person's periods" in " ".join(x.warnings) for x in fits] == [False, True]
 
 
-@pytest.mark.slow
 def test_intervals_cover_and_the_test_has_its_size_on_one_panel():
     found = rates(CASES["share_alone"], "panel", [None, "panel"], draws=60)
     assert (found["share[2:const]"] > 0.86).all()

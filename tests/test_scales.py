@@ -9,6 +9,8 @@ from scipy.special import expit
 from dpsjax import Model, Normal, Parameter, Problem, Types, profile_interval
 from tests import logit
 
+pytestmark = pytest.mark.slow
+
 FRAME = logit.people()
 BORN = 1985
 
@@ -46,7 +48,6 @@ def test_a_quadratic_in_birth_years():
     assert_allclose(shifted.std_errors["c"], plain.std_errors["c"], rtol=1e-2)
 
 
-@pytest.mark.slow
 def test_birth_years_beside_types_and_in_their_shares():
     generator, count = np.random.default_rng(2), 400
     who = np.arange(count).repeat(6)
@@ -99,7 +100,6 @@ def test_a_normal_outcome_far_from_its_start(mean, sd):
     assert_allclose(list(fit.std_errors.values())[1:], errors, rtol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_mixture_of_outcomes_far_from_its_start():
     frame = scored(100, 5)
     frame["score"] += 60 * (np.arange(len(frame)) % 3 == 0)
@@ -142,7 +142,6 @@ def test_the_unit_of_money_under_a_power():
         assert_same_but_for(fit, plain, ["a"])
 
 
-@pytest.mark.slow
 def test_a_poor_start_does_not_turn_a_flat_direction_into_a_runaway():
     model = scores_model(
         outcomes={"score": lambda s, p: {"yes": Normal(p["mean"] + p["more"], p["sd"])}},

@@ -15,6 +15,8 @@ from dpsjax.optimise.type_labels import TypeLabels
 from dpsjax.runtime.workers import Workers
 from tests import logit
 
+pytestmark = pytest.mark.slow
+
 FRAME = logit.people()
 UNIT = dict.fromkeys("abc", Parameter(scale=1))
 TYPED = {"parameters": UNIT | {"a": Parameter([-1, 1], scale=1, by_type=True)}, "types": Types(2)}

@@ -17,6 +17,8 @@ from dpsjax import InputError, Parameter
 from tests import chains
 from tests.chains import PARAMS
 
+pytestmark = pytest.mark.slow
+
 BUSES = chains.buses(2000)
 slow = pytest.mark.slow
 
@@ -77,7 +79,6 @@ def test_threads_and_the_order_of_calls_change_no_bit(buses):
     assert together == alone[::-1] * 6 and np.isfinite([x[0] for x in alone]).all()
 
 
-@slow
 def test_second_derivatives_and_a_fit(buses):
     assert_allclose(-buses.information(PARAMS), slopes(gradient_of(buses), PARAMS), rtol=1e-5)
     drawn = dpsjax.simulate(BUSES.model(), PARAMS | {"price": 4.0}, BUSES.rows(5000)[["x"]])
@@ -88,7 +89,6 @@ def test_second_derivatives_and_a_fit(buses):
     assert np.abs(scores[:2] * list(fit.std_errors.values())[:2]).max() < 0.01
 
 
-@slow
 def test_counterfactual_and_expectation():
     solution, first = dpsjax.solve(BUSES.model(), PARAMS), pd.DataFrame({"x": [1500]})
     moves, cheaper = BUSES.matrices(), PARAMS | {"price": 5.0}
@@ -105,7 +105,6 @@ def test_counterfactual_and_expectation():
     assert_allclose(gradient, slopes(engines, PARAMS), rtol=1e-4)
 
 
-@slow
 def test_the_pure_function_under_jit_grad_and_vmap(buses):
     points = [PARAMS, PARAMS | {"beta": 0.5}]  # the first needs the host, and the second does not
     with jax.enable_x64():
@@ -116,7 +115,6 @@ def test_the_pure_function_under_jit_grad_and_vmap(buses):
     assert_allclose(found, list(map(gradient_of(buses), points)), rtol=1e-8)
 
 
-@slow
 def test_types_and_covariates_on_two_devices_and_as_on_a_gpu():
     def by_hand(size, price):
         return np.exp(BUSES.solved(PARAMS | {"cost": size * PARAMS["cost"], "price": price})[1])
@@ -227,7 +225,6 @@ def test_a_long_chain_in_a_huge_grid_takes_few_calls(monkeypatch):
         dpsjax.Problem(dpsjax.Model(**given, moves=moves), rows, choice="made")
 
 
-@slow
 def test_a_million_bins_are_laid_out():
     chain = chains.buses(1_000_000)
     found = dpsjax.Problem(chain.model(), chain.rows(1), choice="choice")._likelihood.graph
@@ -245,7 +242,6 @@ def test_a_state_that_spoils_the_solution_is_named_and_no_row_is_blamed():
         dpsjax.solve(model, PARAMS).predict(rows)
 
 
-@slow
 def test_a_solver_that_gives_up_says_so(monkeypatch):
     from dpsjax.solver import systems
 

@@ -75,7 +75,8 @@ class Data:
     @property
     def cross_section(self) -> bool:
         """Whether each row is a person in a known state, with nothing before it."""
-        return self.panel is None and self.person is None and self.beliefs.filter is None
+        alone = self.panel is None and self.person is None and self._sample.late is None
+        return alone and self.beliefs.filter is None
 
     @functools.cached_property
     def rows(self) -> Solver:
