@@ -90,9 +90,7 @@ def fit(problem):
     return problem.fit(starts=1)
 
 
-@pytest.mark.parametrize(
-    "kind", [Wages, Undeclared, Tables, AsFixed, pytest.param(InAClosure, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("kind", [Wages, Undeclared, Tables, AsFixed, InAClosure])
 def test_errors_are_those_of_both_stages_together(kind):
     fit = Problem(kind(), ROWS, choice="y", cluster="village").fit(starts=1)
     found = [x for x in errors_of(fit) if x is not None]

@@ -19,9 +19,7 @@ def problem_of(case):
     return hotz_miller.problem_of(case, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize(
-    "case", ["first_5_periods", pytest.param("states_never_seen", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("case", ["first_5_periods", "states_never_seen"])
 def test_hotz_miller_is_refused_where_the_future_is_not_seen(case):
     problem = problem_of(case)
     with pytest.raises(InputError, match=r'own probabilities, .* Use estimator="npl"'):
@@ -63,7 +61,7 @@ def response_of(case, moments):
     return free, (pd.DataFrame(moved)[free] - pd.Series(fit.params)[free]).T / np.diag(steps)
 
 
-@pytest.mark.parametrize("name", ["types", pytest.param("no_horizon", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["types", "no_horizon"])
 def test_errors_of_moments_follow_from_the_people_who_gave_them(name):
     case = CASES[name]
     moments, covariance, _ = simulated_moments(case)

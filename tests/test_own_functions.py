@@ -14,8 +14,6 @@ import dpsjax
 from dpsjax import InputError, Problem
 from tests import careers, logit
 
-pytestmark = pytest.mark.slow
-
 PEOPLE, AT = logit.people(60), {"a": 0.3, "b": 0.7, "c": -0.4}
 X = PEOPLE["x"].to_numpy()
 REAL = jax.ShapeDtypeStruct((), np.float64)
@@ -107,6 +105,7 @@ def test_any_jax_has_exact_derivatives(name):
     assert_allclose(found_by(problem_with(term)), expected, rtol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fori_loop to a covariate", "custom_vjp", "callback"])
 def test_any_jax_among_many_choices(name):
     term, values = TERMS[name]
@@ -200,6 +199,7 @@ def test_a_global_that_a_jitted_helper_reads_is_read_again():
     assert_allclose(problem_with(term).loglik(AT), by_hand(1.4 * X, 0)[0])
 
 
+@pytest.mark.slow
 def test_jaxs_checks_of_a_users_own_code_do_not_stop_ours():
     def results(model):
         problem = Problem(model, careers.people(20), choice="choice")
@@ -221,6 +221,7 @@ def test_jaxs_checks_of_a_users_own_code_do_not_stop_ours():
     assert found == results(model())
 
 
+@pytest.mark.slow
 def test_the_pure_likelihood_under_strict_promotion():
     problem = Problem(careers.model(), careers.people(20), choice="choice")
     with jax.enable_x64(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
@@ -236,6 +237,7 @@ def test_a_discount_that_is_no_number_is_named(name, given):
         careers.model(**{name: given})
 
 
+@pytest.mark.slow
 def test_a_name_that_differs_by_type_stands_for_all_types():
     problem = Problem(careers.model(), careers.people(20), choice="choice")
     rest = {name: x for name, x in careers.PARAMS.items() if "talent" not in name}

@@ -20,7 +20,6 @@ from tests.chains import PARAMS
 pytestmark = pytest.mark.slow
 
 BUSES = chains.buses(2000)
-slow = pytest.mark.slow
 
 
 def slopes(function, params):
@@ -47,9 +46,9 @@ def buses():
     "chain",
     [
         pytest.param(BUSES, id="buses"),
-        pytest.param(chains.walk(3000, 3, absorbing=True), id="closed classes", marks=slow),
-        pytest.param(chains.cycle(20_011, stride=7919), id="a long cycle", marks=slow),
-        pytest.param(chains.markets(2500), id="many branches and hubs", marks=slow),
+        pytest.param(chains.walk(3000, 3, absorbing=True), id="closed classes"),
+        pytest.param(chains.cycle(20_011, stride=7919), id="a long cycle"),
+        pytest.param(chains.markets(2500), id="many branches and hubs"),
     ],
 )
 def test_likelihood_and_gradient(chain):
