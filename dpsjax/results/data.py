@@ -101,7 +101,9 @@ class Data:
         """The frame, with what is constant for a person taken from the waves that have it."""
         (whole, rows), named = self._whole, self.columns
         names = [*self.model.covariates, named.weights, named.frequency]
-        lacking = [x for x in names if x in whole and x in self.frame and self.frame[x].hasnans]
+        lacking = [
+            x for x in names if x and x in whole and x in self.frame and self.frame[x].hasnans
+        ]
         own = filled_within(whole, self.person, lacking)
         found = {x: self.frame[x].where(self.frame[x].notna(), own[x].array[rows]) for x in lacking}
         return self.frame.assign(**found)
