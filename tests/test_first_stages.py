@@ -11,6 +11,7 @@ from scipy.special import expit
 import dpsjax
 from benchmarks import first_stage as simulator
 from dpsjax import Fit, InputError, Parameter, Problem
+from dpsjax.estimators.black_box import PROBES
 from evaluation import Roster
 from tests.test_specifications import STATIC, InAClosure, Undeclared, Wages
 
@@ -171,7 +172,7 @@ def test_a_specification_that_estimates_nothing_costs_nothing():
 
     rows = ROWS.assign(wage=ROWS.region)
     fit, plain = (Problem(x, rows, choice="y").fit(starts=1) for x in (Plain(), STATIC))
-    assert fit.std_errors == plain.std_errors and not fit.warnings and len(runs) <= 3
+    assert fit.std_errors == plain.std_errors and not fit.warnings and len(runs) <= PROBES + 2
 
 
 def test_a_first_stage_that_ignores_weights_or_is_random_is_named():
