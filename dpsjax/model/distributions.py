@@ -56,13 +56,18 @@ class Categorical(NamedTuple):
 
     def log_density(self, value: Any) -> Any:
         own = sum(jnp.where(value == at, chance, 0) for at, chance in enumerate(self.chances))
-        return jnp.log(own / sum(self.chances))
+        return log_chance(own / sum(self.chances))
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
         return among(np.array(self.chances), share)
 
 
 Distribution = Normal | LogNormal | Poisson | Categorical
+
+
+def log_chance(chance: Any) -> Any:
+    """With a derivative of zero where something is impossible, as it may be for only some types."""
+    return jnp.where(chance > 0, jnp.log(jnp.where(chance > 0, chance, 1)), -jnp.inf)
 
 
 def among(chances: np.ndarray, uniform: np.ndarray) -> np.ndarray:

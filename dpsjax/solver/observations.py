@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dpsjax.layout.tiles import Tile
+from dpsjax.model.distributions import log_chance
 from dpsjax.model.functions import Flows, Inputs
 from dpsjax.solver.choices import BySeen, Seen, Values, rows
 from dpsjax.solver.values import LaneTheta, Program, Tables, solved
@@ -43,7 +44,7 @@ class Observer(NamedTuple):
             value = seen.pick(self.values, seen.item + len(tile.terminal.group))
         found = option - value
         if following is not None:
-            found += _log(self.chance_of_move(seen, following))
+            found += log_chance(self.chance_of_move(seen, following))
         found = jnp.where(seen.choice >= 0, found, 0)
         if outcomes is not None:
             found += self._log_outcomes(seen, outcomes)
@@ -91,11 +92,6 @@ class Observer(NamedTuple):
                 )
                 found += jnp.where(shown, safe.log_density(value), 0).reshape(shape)
         return found
-
-
-def _log(chance: Array) -> Array:
-    """With a derivative of zero where a move is impossible, as it may be for only some types."""
-    return jnp.where(chance > 0, jnp.log(jnp.where(chance > 0, chance, 1)), -jnp.inf)
 
 
 def of_choices_made(codes: tuple[int, ...], distribution: Any, choice: Any) -> tuple[Any, Any]:
