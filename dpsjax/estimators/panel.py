@@ -11,7 +11,7 @@ from dpsjax.layout.people import People, read_people
 from dpsjax.layout.sample import Sample, type_shares
 from dpsjax.layout.steps import LEFT_OUT
 from dpsjax.model.declaration import Model
-from dpsjax.model.primitives import primitives_of, refuse_unused
+from dpsjax.model.primitives import PARAMETERS, primitives_of, refuse_unused
 from dpsjax.optimise.estimate import Estimate
 from dpsjax.results.data import Columns
 from dpsjax.solver.likelihood import Likelihood
@@ -31,10 +31,7 @@ def joined(
     if moves not in ("check", "score", "ignore", None):
         raise InputError(f'moves is "check", "score" or "ignore", not {moves!r}.')
     model = model.with_first_states((), ())
-    estimated = {kind for kind, _ in primitives_of(model).read_by_transitions} & {
-        "common",
-        "by_type",
-    }
+    estimated = any(kind in PARAMETERS for kind, _ in primitives_of(model).read_by_transitions)
     named = named._replace(moves=moves or ("score" if estimated else "check"))
     sample = named.sample(model, frame)
     if moves == "score" and sample.elapsed is None:

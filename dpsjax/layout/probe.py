@@ -8,6 +8,7 @@ import numpy as np
 from jax.experimental import checkify
 
 from dpsjax.layout.sample import Sample
+from dpsjax.model.constraints import ROUNDING
 from dpsjax.model.declaration import Model
 from dpsjax.model.functions import Inputs, example_inputs
 from dpsjax.model.primitives import Primitives
@@ -15,7 +16,6 @@ from dpsjax.runtime.compiler import compiled
 from dpsjax.runtime.streams import stream
 from evaluation.errors import InputError, shortlist
 
-ROUNDING = 1e-9  # in a probability, as in one that is 1 less the others
 BATCH = 1024  # states a call: one shape, so that it compiles once
 WALKERS, STRIDES = 8, 2048
 

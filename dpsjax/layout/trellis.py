@@ -61,7 +61,7 @@ class Trellis:
     end: np.ndarray  # [step, history]: the last cell of a stretch that begins here, or CERTAIN
     entry: np.ndarray | None  # [history]: the cell of a late first row's states, or CERTAIN
     thread: np.ndarray  # [step, history]: that of the step's candidates, or NONE
-    stranded: np.ndarray  # [step, history]: the first step of a stretch that no path reaches
+    stranded: np.ndarray  # [step, history]: rows that no path reaches
 
 
 class _Cells(NamedTuple):
@@ -97,8 +97,8 @@ def trellis_of(
     """None if nothing is unseen. Stretches kept `apart` can be smoothed one by one."""
     known = sample.known
     begins = np.zeros_like(known)
-    if sample.elapsed is not None and sample.follows is not None:
-        begins = known & (sample.elapsed > 0) & ~sample.follows
+    if sample.elapsed is not None and (follows := sample.follows) is not None:
+        begins = known & (sample.elapsed > 0) & ~follows
     if outcomes is not None:
         begins |= known & (sample.choice == UNSEEN) & ~np.isnan(outcomes).all(axis=0)
     begins[0] |= ~known[0]

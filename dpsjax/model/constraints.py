@@ -9,7 +9,7 @@ import numpy as np
 
 from evaluation.errors import InputError, suggestion
 
-ROUNDING = 1e-9
+ROUNDING = 1e-9  # in a probability, as in one that is 1 less the others
 
 Labels = Mapping[str, list[str]]  # by declared name, with one for each type if it differs
 

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from dpsjax.model.constraints import ROUNDING
 from dpsjax.model.declaration import Model, ModelFunction
 from dpsjax.model.moves import Branches, branches_of
 from evaluation.errors import InputError
 
 Call = Callable[[ModelFunction], Any]  # for one person in one state
-
-ROUNDING = 1e-9
 
 
 def branches_with_hidden(model: Model, moves: Any, now: Mapping[str, Any], call: Call) -> Branches:

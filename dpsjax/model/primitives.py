@@ -20,6 +20,8 @@ from dpsjax.runtime.precision import in_float64
 from dpsjax.runtime.recent import Recent
 from evaluation.errors import InputError
 
+PARAMETERS = {"common", "by_type"}  # the kinds of input that hold them
+
 
 @dataclass(frozen=True)
 class Primitives:
@@ -67,10 +69,7 @@ class Primitives:
         """Values as the user counts them: the solver's are in shocks, and may be relative."""
         if self.stationary:
             values += values[0] / (1 - flows.discount)
-        return values * self.scale_of(flows)
-
-    def scale_of(self, flows: Flows) -> Any:
-        return flows.shock_scale
+        return values * flows.shock_scale
 
     def outcomes_in_rows(self, inputs: Inputs) -> list[dict[tuple[int, ...], Any]]:
         """Every input but the tables has an axis of rows."""
@@ -181,4 +180,4 @@ def of_the_start(model: Model) -> list[str]:
 
 def _parameters_in(*recordings: Recording) -> set[str]:
     read = (source for each in recordings for sources in each.sources for source in sources)
-    return {name for kind, name in read if kind in ("common", "by_type")}
+    return {name for kind, name in read if kind in PARAMETERS}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpsjax.model.constraints import ROUNDING
 from dpsjax.model.parameter import Parameter
 from evaluation.errors import InputError
 
@@ -95,7 +96,7 @@ def _probabilities(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
         raise InputError(
             f"A hidden state's `{name}` must be numbers in the shape {shape}, or a function (s, p)."
         )
-    if not ((found >= 0).all() and np.allclose(found.sum(axis=-1), 1, rtol=0, atol=1e-9)):
+    if not ((found >= 0).all() and np.allclose(found.sum(axis=-1), 1, rtol=0, atol=ROUNDING)):
         where = "Each row of a" if found.ndim > 1 else "A"
         raise InputError(f"{where} hidden state's `{name}` must be non-negative and sum to 1.")
     return found

@@ -8,8 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from dpsjax.layout.probe import ROUNDING
-from dpsjax.model.constraints import Relation
+from dpsjax.model.constraints import ROUNDING, Relation
 from dpsjax.model.declaration import Model, Parameter
 from dpsjax.optimise.criterion import Criterion
 from dpsjax.optimise.ruler import NO_SLOPE, power_of_two

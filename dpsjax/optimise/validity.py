@@ -6,7 +6,7 @@ is found from the model's own functions, and near it is treated as a wall.
 
 import numpy as np
 
-from dpsjax.layout.probe import ROUNDING
+from dpsjax.model.constraints import ROUNDING
 from dpsjax.optimise.space import Point, Space, Square
 from dpsjax.optimise.walls import Walls
 from dpsjax.solver.transitions import Margins

@@ -35,7 +35,7 @@ def _options(program: Program, theta: Theta, tables: Tables, tile: Tile) -> Opti
     seen = Seen(tile.observed[0], tile.lane, tile.choice[0], tile.successors)
     options = jax.vmap(seen.pick)(choices.as_array(by_choice))
     own = values[len(tile.terminal.group) :]
-    best, scale = seen.pick(primitives.in_utils(flows, own)), primitives.scale_of(flows)
+    best, scale = seen.pick(primitives.in_utils(flows, own)), flows.shock_scale
     scale = seen.pick(scale) if jnp.ndim(scale) else scale
     # Probabilities come from the solver's own values, which leave out a huge common constant.
     logs = jax.nn.log_softmax(options, axis=0)

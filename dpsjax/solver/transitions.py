@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dpsjax.layout.probe import ROUNDING
 from dpsjax.layout.tiles import Tile
+from dpsjax.model.constraints import ROUNDING
 from dpsjax.model.distributions import Categorical, Distribution, Poisson
 from dpsjax.model.functions import Inputs
-from dpsjax.model.primitives import Primitives
+from dpsjax.model.primitives import PARAMETERS, Primitives
 from dpsjax.solver import kernels
 from dpsjax.solver.choices import rows
 from dpsjax.solver.solver import Solver
@@ -20,7 +20,6 @@ from dpsjax.solver.values import Program, Tables, on_grid
 from evaluation.errors import InputError
 
 ZERO = 1e-14  # a branch that some states lack must not hide how near zero it is in the others
-PARAMETERS = {"common", "by_type"}
 
 
 def _sum_farthest_from_one(program: Program, transitions: Any, tile: Tile) -> Array:
